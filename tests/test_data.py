@@ -165,6 +165,14 @@ def test_spec_augment_masks_each_utterance_within_its_length():
     assert not (SpecAugment(0, 27, 0, 0.1)(torch.ones(100, 200, 80), lengths) == 0).any()
 
 
+def test_warp_and_colour_are_smooth_bounded_and_fixed_within_an_utterance():
+    ramp, lengths = torch.arange(80.0).expand(50, 6, 80), torch.full((50,), 6)
+    for options, most in ({"warp": 3}, 3), ({"colour": 0.5}, 0.5):
+        change = SpecAugment(0, 0, 0, 0, **options)(ramp, lengths) - ramp
+        assert 0.9 * most < change.abs().max() <= most + 1e-4 and change.diff(dim=2).abs().max() < most / 3 + 1e-4
+        assert not change.diff(dim=1).any() and len(change.unique(dim=0)) == 50
+
+
 @pytest.mark.parametrize("kind", ["unigram", "bpe", "char"])
 def test_the_tokenizer_gives_its_text_back(kind):
     texts = ["IT'S A naïve CAFÉ", "zero zero seven", "", "x²"]

@@ -8,6 +8,8 @@ from tones import speak
 
 import asr
 from asr.models import Conformer
+from asr.store import StoredModel, open_model
+from asr.store.folder import build_network, save_folder
 from asr.text import Tokenizer
 
 NAMES = {"DO": "ut", "RE": "ré", "MI": "mi", "FA": "fa"}
@@ -66,13 +68,50 @@ def test_a_new_head_resumes_without_its_source(tmp_path, run, tune):
     source = shutil.copy(run / "checkpoints/best.ckpt", tmp_path)
     settings = "loss=tdt", "finetune.reset=[ctc]", "model.encoder.dropout=0.2", "trainer.max_steps=4", *EVERY_STEP
     printed = tune(source, str, *settings)
-    for line in ("reset for the new topology: joint.output", "reset on request: ctc", "not used: trivial"):
+    for line in ("the blank's rows: joint.output", "reset on request: ctc", "not used: trivial"):
         assert line in printed
     expected = final_weights(tmp_path / "run")
     rewind(tmp_path / "run", 2)
     (tmp_path / "best.ckpt").unlink()
     assert "loaded" not in tune(source, str, *settings)
     torch.testing.assert_close(final_weights(tmp_path / "run"), expected, rtol=0, atol=0)
+
+
+def changed_copy(run, folder, weights=None, **config):
+    source = open_model(run)
+    config, weights = source.config | config, source.weights | (weights or {})
+    kept = {name: weights[name] for name in build_network(config, source.tokenizer.size).state_dict()}
+    save_folder(StoredModel(config, source.tokenizer, kept, "test"), folder)
+    return folder
+
+
+def test_a_new_topology_and_predictor_keep_what_each_label_had(tmp_path, run, tune):
+    tune(run, str, "loss=tdt", "model/predictor=lstm", "trainer.max_steps=1", "optim.lr=0")
+    before, after = final_weights(run), final_weights(tmp_path / "run")
+    assert torch.equal(after["joint.output.weight"][:-5], before["joint.output.weight"])
+    assert torch.equal(after["predictor.embedding.weight"][:-1], before["predictor.embedding.weight"][1:])
+
+
+def test_a_source_without_a_trivial_joiner_is_tuned_with_the_full_loss(tmp_path, run, tune):
+    source = changed_copy(run, tmp_path / "source", trivial_head=False)
+    tune(source, str, "trainer.max_steps=1")
+    assert metrics(tmp_path / "run", "loss_transducer")[1] < 2 and not metrics(tmp_path / "run", "loss_trivial")
+    shutil.rmtree(tmp_path / "run")
+    tune(source, str, "trainer.max_steps=1", "loss.band=5")
+    assert metrics(tmp_path / "run", "loss_trivial")
+
+
+def test_new_heads_learn_alike_whatever_the_size_of_the_frames(tmp_path, run, tune):
+    settings = "finetune.freeze=[encoder]", "finetune.reset=[joint,trivial,ctc]", "trainer.gradient_clip_val=0"
+    settings += "trainer.max_steps=6", *EVERY_STEP
+    tune(run, str, *settings)
+    expected = metrics((tmp_path / "run").rename(tmp_path / "plain"), "loss")
+    small = {name: weight / 64 for name, weight in final_weights(run).items() if "blocks.0.norm" in name}
+    source = changed_copy(run, tmp_path / "source", small)
+    tune(source, str, *settings)
+    rewind(tmp_path / "run", 2)
+    tune(source, str, *settings)
+    assert metrics(tmp_path / "run", "loss") == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 
@@ -6,10 +7,14 @@ import pytest
 import soundfile
 import torch
 import yaml
-from tones import PITCHES, speak
+from tones import PITCHES, speak, untrained
 
 import asr
+from asr.config import compose, plain
 from asr.data.corpus import Corpus
+from asr.inference import Recognizer
+from asr.store.folder import build_network
+from asr.text import Tokenizer
 
 SENTENCES = ["DO RE MI", "FA", "MI RE FA DO"]
 
@@ -38,6 +43,17 @@ def test_decode_writes_results_that_score_agrees_with(tmp_path, trained, data, a
 def test_case_22_stateless_tdt_writes_a_word_as_often_as_it_is_said(trained):
     texts = [" ".join([word] * times) for word in PITCHES for times in range(1, 9)]
     assert [result.text for result in asr.load(trained).transcribe(map(speak, texts))] == texts
+
+
+@pytest.mark.parametrize(
+    ("pieces", "factor", "loss", "limit"),
+    [(500, 4, "rnnt", 1), (500, 8, "rnnt", 10), (128, 4, "rnnt", 10), (500, 4, "tdt", 10)],
+)
+def test_modified_beam_takes_one_label_a_frame_only_where_labels_are_sparse(pieces, factor, loss, limit):
+    config = untrained(f"model.encoder.subsampling={factor}", f"loss={loss}")[0]
+    tokenizer = Tokenizer.train(["".join(word) for word in itertools.permutations("abcdefg", 4)], "bpe", pieces)
+    decoder = plain(compose("decode", ["decoder=modified_beam"]).decoder)
+    assert Recognizer(build_network(plain(config.model), pieces), tokenizer, decoder).decoder["max_symbols"] == limit
 
 
 def test_every_kind_of_model_transcribes(tmp_path, run, files, asr_command):

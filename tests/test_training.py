@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import pytest
@@ -13,6 +14,7 @@ from asr.store.folder import build_network
 from asr.training.memory import Probe
 from asr.training.optim import MuonAdamW
 from asr.training.reporting import COLUMNS
+from asr.training.validation import dev_subset
 
 CHOICES = [
     f"{path.parent.relative_to(config_dir()).as_posix()}={path.stem}"
@@ -137,8 +139,8 @@ def test_the_optimiser_matches_pytorch(muon):
     ours, theirs = untrained()[2], untrained()[2]
     theirs.load_state_dict(ours.state_dict())
     before = [parameter.detach().clone() for parameter in ours.parameters()]
-    named = dict(theirs.named_parameters())
-    matrices = [named.pop(name) for name in list(named) if muon and ".blocks." in name and named[name].ndim == 2]
+    named, hidden = dict(theirs.named_parameters()), re.compile(r"(encoder|predictor\.mix|joint\.\w+_projection)\..*")
+    matrices = [named.pop(name) for name in list(named) if muon and hidden.fullmatch(name) and named[name].ndim == 2]
     groups = [
         {"params": [p for p in named.values() if (p.ndim > 1) == wide], "weight_decay": 0.1 * wide} for wide in (1, 0)
     ]
@@ -153,6 +155,34 @@ def test_the_optimiser_matches_pytorch(muon):
             optimiser.step()
     for a, b, start in zip(ours.parameters(), theirs.parameters(), before, strict=True):
         assert (a - b).norm() < (0.05 if muon else 1e-4) * (b - start).norm()
+
+
+def test_a_new_encoder_passes_its_features_through():
+    encoder, features = untrained("model.encoder.layers=3")[2].encoder, torch.randn(4, 200, 80)
+    encoder.initialise()
+    subsampled, _, packing = encoder.subsample(features, lengths := torch.tensor([200] * 4), 0, dense=False)
+    assert 0.5 < packing.pad(subsampled).std() < 2
+    expected = torch.nn.functional.layer_norm(subsampled, (encoder.dim,))
+    torch.testing.assert_close(encoder(features, lengths)[0], expected, atol=1e-3, rtol=0)
+
+
+def test_a_share_of_the_dev_set_is_spread_over_it():
+    assert dev_subset(list(range(100)), 0.04) == [0, 25, 50, 75]
+    assert dev_subset(list(range(64)), 1) == list(range(0, 64, 2))
+    assert dev_subset([0, 1], 5) == dev_subset([0, 1], None) == [0, 1] and dev_subset([0, 1], 0) == []
+
+
+def test_training_time_runs_on_across_launches(tmp_path, data, asr_command):
+    arguments = train_arguments(data, tmp_path, "trainer.max_steps=4", *EVERY_STEP)
+    asr_command(*arguments)
+    rewind(tmp_path, 2)
+    rows = (tmp_path / "metrics.csv").read_text().splitlines()[:3]
+    (tmp_path / "metrics.csv").write_text(
+        f"{rows[0]}\n{rows[1].rpartition(',')[0]}\n{rows[2].rpartition(',')[0]},9000\n"
+    )
+    asr_command(*arguments)
+    seconds = metrics(tmp_path, "training_seconds")
+    assert list(seconds) == [2, 3, 4] and 9000 == seconds[2] <= seconds[3] <= seconds[4] > 9000
 
 
 def test_recomputing_activations_changes_no_weight(tmp_path, data, asr_command):

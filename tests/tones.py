@@ -9,7 +9,8 @@ from asr.text import Tokenizer
 
 PITCHES = {"DO": 400, "RE": 900, "MI": 1800, "FA": 3200}
 SMALL = [
-    "experiment=mini_librispeech_rnnt",
+    "data=mini_librispeech",
+    "checkpoint.every_n_steps=200",
     "model.encoder.dim=32",
     "model.encoder.layers=1",
     "model.encoder.heads=2",

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from asr.audio import Samples, read_audio
 from asr.records import SAMPLE_RATE, Utterance
+
+KNOTS = 6
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,28 @@ class SpecAugment:
     frequency_width: int = 27  # bins
     time_masks: int = 10
     time_width: float = 0.05
+    warp: float = 0.0  # bins: each band moves up or down, as from one speaker to another
+    colour: float = 0.0  # standard deviations: each band gets louder or softer, as from one microphone to another
 
     def __call__(self, features: Tensor, lengths: Tensor) -> Tensor:
         """Zero parts of normalised `features` [B, T, bins]. Masks come from the host's random generator."""
         batch, frames, bins = features.shape
+        if self.warp:
+            source = (torch.arange(bins) + self.warp * _curves(batch, bins)).clamp(0, bins - 1)
+            shares = (1 - (source[:, None] - torch.arange(bins)[:, None]).abs()).relu()
+            with torch.autocast(features.device.type, enabled=False):
+                features = features @ shares.to(features, non_blocking=True)
+        if self.colour:
+            features = features + self.colour * _curves(batch, bins)[:, None].to(features, non_blocking=True)
         keep_bins = _keep(torch.full((batch,), bins), bins, self.frequency_masks, self.frequency_width / bins)
         keep_frames = _keep(lengths, frames, self.time_masks, self.time_width)
         keep_bins, keep_frames = (keep.to(features, non_blocking=True) for keep in (keep_bins, keep_frames))
         return (features * keep_bins[:, None]).mul_(keep_frames[..., None])
+
+
+def _curves(batch: int, bins: int) -> Tensor:
+    """[B, bins]: straight lines between a few random values from -1 to 1."""
+    return F.interpolate(torch.rand(batch, 1, KNOTS) * 2 - 1, bins, mode="linear", align_corners=True)[:, 0]
 
 
 def _keep(lengths: Tensor, size: int, masks: int, share: float) -> Tensor:

@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from asr.models.cache import Cache
 from asr.records import SAMPLE_RATE
 from asr.scoring import character_errors
 from asr.store.exported import ExportedNetwork
+from asr.text import WORD_START
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +90,7 @@ def _differ(expected: list[str], found: list[str]) -> bool:
 
 
 def _hears_the_same(sherpa: Any, original: Recognizer, clips: list[Samples]) -> bool:
-    """A live stream shows its features. Offline, the first label's probability betrays them, whatever the search."""
+    """A live stream shows its features. Offline, the labels' probabilities betray them."""
     agree = []
     for clip in clips:
         stream = sherpa.create_stream()
@@ -98,10 +100,16 @@ def _hears_the_same(sherpa: Any, original: Recognizer, clips: list[Samples]) -> 
             agree.append(np.allclose(features.flatten(), stream.get_frames(0, 300), atol=0.02))
         else:
             sherpa.decode_stream(stream)
-            ours = [token.log_prob for token in original.search.decode(original.encoder([clip]))[0][0].tokens[:1]]
-            theirs = stream.result.ys_log_probs[:1]
-            if ours or theirs:
-                agree.append(len(ours) == len(theirs) and np.allclose(ours, theirs, atol=1e-3, rtol=0.02))
+            ours, theirs = original.search.decode(original.encoder([clip]))[0][0].tokens, stream.result
+            pieces, seconds = original.tokenizer.pieces, original.frame_seconds
+            alike = (
+                pieces[token.label].strip(WORD_START) == piece.strip() and abs(token.start * seconds - time) < 0.01
+                for token, piece, time in zip(ours, theirs.tokens, theirs.timestamps, strict=False)
+            )
+            count = max(sum(takewhile(bool, alike)), 1)  # after a close call the two searches may part
+            sides = [token.log_prob for token in ours[:count]], theirs.ys_log_probs[:count]
+            if any(sides):
+                agree.append(all(sides) and np.allclose(*sides, atol=1e-3, rtol=0.02))
     return 2 * sum(agree) >= len(agree)
 
 

@@ -29,6 +29,7 @@ from asr.store import is_exported, open_model
 from asr.text import Tokenizer
 
 GROUP_SECONDS, GROUP_CLIPS = 600, 256  # read, sorted by length and searched together
+SPARSE_PIECES = 400
 
 Phrases = Iterable[str] | None
 
@@ -50,8 +51,9 @@ class Recognizer:
         self, network: Network, tokenizer: Tokenizer, decoder: dict[str, Any], options: Options | None = None
     ) -> None:
         if decoder.get("max_symbols", 1) is None:
-            # One label per frame suits word pieces. Characters come in bursts, and TDT predicts when to stay.
-            decoder = decoder | {"max_symbols": 10 if tokenizer.is_characters or network.topology.kind == "tdt" else 1}
+            # One label per frame suits long pieces on short frames. Others come in bursts; TDT predicts when to stay.
+            sparse = tokenizer.size >= SPARSE_PIECES and not tokenizer.is_characters and network.subsampling == 4
+            decoder = decoder | {"max_symbols": 1 if sparse and network.topology.kind != "tdt" else 10}
         self.network, self.tokenizer, self.decoder, self.options = network, tokenizer, decoder, options or Options()
         self.search, self.fusion = build_search(decoder, network, tokenizer)
         self.frame_seconds = HOP * network.subsampling / SAMPLE_RATE

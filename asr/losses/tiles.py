@@ -99,7 +99,8 @@ class FusedJoint(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         *inputs, frame, position, summary = ctx.saved_tensors
         joint, rows = _TileJoint(*inputs, ctx.activation), ctx.rows  # type: ignore[call-arg]
-        sums: list[Any] = [x if x is None else torch.zeros_like(x, dtype=grad.dtype) for x in inputs]
+        wanted = zip(inputs, (True, True, *ctx.needs_input_grad[2:4]), strict=True)
+        sums: list[Any] = [torch.zeros_like(x, dtype=grad.dtype) if needed else None for x, needed in wanted]
         d_encoder, d_predictor, d_weight, d_bias = sums
         active = significant_rows(grad, rows.utterance, ctx.threshold)
         frame, position, targets, summary, grad = (
@@ -112,8 +113,9 @@ class FusedJoint(torch.autograd.Function):
                 delta = logit_gradient(joint.logits(hidden), targets[tile], rows.special, summary[tile], grad[tile])
                 if d_bias is not None:
                     d_bias += delta.sum(0)
-                if transposed is not None:
+                if d_weight is not None:
                     d_weight += transposed_product(delta, hidden)
+                if transposed is not None:
                     delta = product(delta, transposed)
                 delta = joint.through_activation(delta, hidden).to(grad.dtype)
                 d_encoder.index_add_(0, frame[tile], delta)

@@ -72,6 +72,24 @@ class Conformer(nn.Module):
             for _ in range(layers)
         )
 
+    def initialise(self) -> None:
+        """Weights to train from: the subsampling keeps the features' scale, and every block passes them through.
+
+        PyTorch's own leave the features at a twentieth of that, beneath the noise of the blocks.
+        """
+        front = self.subsample
+        for layer in (front.first, *front.depthwise, *front.pointwise, front.output):
+            rectified = layer is front.first or layer in front.pointwise
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu" if rectified else "linear")
+            nn.init.zeros_(layer.bias)
+        for name, weight in self.blocks.named_parameters():
+            if ".output." in name:
+                nn.init.zeros_(weight)
+
+    def output_scale(self) -> float:
+        """About the root mean square of its frames, which the last norm sets."""
+        return float(sum(weight.detach().square().mean() for weight in self.blocks[-1].norm.parameters())) ** 0.5
+
     def forward(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> tuple[Tensor, Tensor, Packing]:
         """`features` [B, T, bins] as packed rows [N, dim], with their lengths and packing.
 

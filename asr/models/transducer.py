@@ -11,7 +11,7 @@ from asr.errors import InputError
 from asr.models.cache import Cache
 from asr.models.conformer import Conformer
 from asr.models.frontend import LogMel
-from asr.models.joint import AdditiveJoint
+from asr.models.joint import AdditiveJoint, FeedForwardJoint
 from asr.models.layers import Linear
 from asr.models.predictors import LSTMPredictor, State, WindowPredictor
 from asr.topology import Topology
@@ -65,6 +65,13 @@ class Transducer(nn.Module):
     def chunks(self) -> tuple[int, ...]:
         """The chunk sizes that it was trained to stream at, in encoder frames."""
         return self.encoder.chunks
+
+    def hidden_modules(self) -> list[nn.Module]:
+        """All but the layers whose outputs are logits."""
+        if self.topology.kind == "ctc":
+            return [self.encoder]
+        projections = [self.joint.encoder_projection, self.joint.predictor_projection]
+        return [self.encoder, self.predictor, *projections * isinstance(self.joint, FeedForwardJoint)]
 
     def fingerprint(self) -> str:
         """Equal for two networks only if they give the same frames before `project`."""

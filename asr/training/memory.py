@@ -67,8 +67,8 @@ class Probe:
         self.network: Transducer = build_network(model, vocab_size).to(self.device)
         self.network.encoder.recompute = config.run.recompute
         # The weights, their gradient and their average; then one moment for Muon, or two for AdamW.
-        groups = MuonAdamW(self.network, config.optim.muon, 0.0, 0.0, []).param_groups
-        self.state = sum((5 - group["muon"]) * p.nbytes for group in groups for p in group["params"])
+        matrices = MuonAdamW(self.network, config.optim.muon, 0.0, 0.0, []).matrices
+        self.state = sum((5 - (p in matrices)) * p.nbytes for p in self.network.parameters())
         for parameter in self.network.parameters():
             parameter.grad = torch.zeros_like(parameter)
 

@@ -52,6 +52,7 @@ class TransducerModule(lightning.LightningModule):
             for block in network.encoder.blocks:
                 block.compile(dynamic=True, backend="inductor" if config.run.compile is True else config.run.compile)
         self.frozen: ClipEncoder | None = None
+        self.gains: dict[str, float] = {}  # of a new run's weights, by name; a checkpoint's optimiser has its own
         self.progress = Progress()
         self.resumed: Checkpoint | None = None
         self.average: dict[str, Tensor] | None = None
@@ -86,6 +87,9 @@ class TransducerModule(lightning.LightningModule):
     def configure_optimizers(self) -> MuonAdamW:
         optim = self.config.optim
         optimizer = MuonAdamW(self.network, optim.muon, optim.lr, optim.weight_decay, list(optim.betas))
+        for name, gain in self.gains.items():
+            if (weight := self.network.get_parameter(name)).requires_grad:
+                optimizer.state[weight]["gain"] = gain
         if self.resumed:
             optimizer.load_state_dict(self.resumed.optimizer)
             if self.resumed.precision:

@@ -36,10 +36,12 @@ class Schedule:
 
 
 class MuonAdamW(torch.optim.Optimizer):
-    """With `muon`, the encoder blocks' matrices take orthogonalised momentum steps. All else takes AdamW's.
+    """With `muon`, the hidden linear layers take orthogonalised momentum steps. All else takes AdamW's.
 
     `torch.optim.Muon` works one matrix at a time and always in bfloat16, which is very slow on a processor
     without it. Here matrices of one shape are a single batch, in the precision that the device is good at.
+
+    A weight with a "gain" in its state takes steps that many times as large.
     """
 
     def __init__(
@@ -51,13 +53,13 @@ class MuonAdamW(torch.optim.Optimizer):
         betas: list[float],
         momentum: float = 0.95,
     ) -> None:
-        blocks = network.encoder.blocks.modules() if muon else ()
-        matrices = dict.fromkeys(module.weight for module in blocks if isinstance(module, nn.Linear))
+        self.matrices = _linear_weights(*network.hidden_modules()) if muon else set()
+        blocks = self.matrices & _linear_weights(network.encoder.blocks)
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in trained if p in matrices], "muon": True, "decays": True},
-            {"params": [p for p in trained if p not in matrices and p.ndim > 1], "muon": False, "decays": True},
-            {"params": [p for p in trained if p.ndim <= 1], "muon": False, "decays": False},
+        groups: list[dict[str, Any]] = [  # a checkpoint knows each weight's moments by this order
+            {"params": [p for p in trained if p in blocks], "decays": True},
+            {"params": [p for p in trained if p not in blocks and p.ndim > 1], "decays": True},
+            {"params": [p for p in trained if p.ndim <= 1], "decays": False},
         ]
         super().__init__(groups, {"lr": lr})
         self.weight_decay, self.betas, self.momentum = weight_decay, betas, momentum
@@ -66,9 +68,12 @@ class MuonAdamW(torch.optim.Optimizer):
         loss = closure() if closure else None
         with torch.no_grad():
             for group in self.param_groups:
-                if parameters := [p for p in group["params"] if p.grad is not None]:
-                    update = self._muon if group["muon"] else self._adamw
-                    update(parameters, group["lr"], self.weight_decay * group["decays"])
+                alike = defaultdict(list)
+                for parameter in (p for p in group["params"] if p.grad is not None):
+                    alike[parameter in self.matrices, self.state[parameter].get("gain", 1.0)].append(parameter)
+                for (muon, gain), parameters in alike.items():
+                    update = self._muon if muon else self._adamw
+                    update(parameters, group["lr"] * gain, self.weight_decay * group["decays"] / gain)
         return loss
 
     def _moments(self, parameters: list[Tensor], name: str) -> list[Tensor]:
@@ -114,6 +119,10 @@ class MuonAdamW(torch.optim.Optimizer):
             updates = orthogonalise(nesterov.to(dtype)).to(nesterov.dtype, memory_format=torch.contiguous_format)
             torch._foreach_mul_(alike, 1 - lr * decay)
             torch._foreach_add_(alike, updates.unbind(), alpha=-lr * ADAMW_UPDATE_RMS * max(shape) ** 0.5)
+
+
+def _linear_weights(*modules: nn.Module) -> set[Tensor]:
+    return {layer.weight for module in modules for layer in module.modules() if isinstance(layer, nn.Linear)}
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

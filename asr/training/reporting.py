@@ -20,7 +20,8 @@ from asr.training.module import TransducerModule
 from asr.training.validation import Validator
 
 LOSSES = ["loss", *(f"loss_{part}" for part in PARTS)]
-COLUMNS = ["step", "epoch", *LOSSES, "lr", "grad_norm", "audio_seconds_per_second", "dev_wer", "dev_empty"]
+STEP_METRICS = ["lr", "grad_norm", "audio_seconds_per_second"]
+COLUMNS = ["step", "epoch", *LOSSES, *STEP_METRICS, "dev_wer", "dev_empty", "training_seconds"]
 
 
 class Reporter(lightning.Callback):
@@ -38,7 +39,9 @@ class Reporter(lightning.Callback):
         step, path = self.module.progress.step, self.folder / "metrics.csv"
         # Rows past the checkpoint, and one cut short by a kill, belong to steps that will be taken again.
         rows = [row.split(",") for row in read_text(path).split("\n")[1:-1]] if path.exists() else []
-        write_text(path, "".join(",".join(row) + "\n" for row in [COLUMNS, *(r for r in rows if int(r[0]) <= step)]))
+        rows = [row + [""] * (len(COLUMNS) - len(row)) for row in rows if int(row[0]) <= step]
+        write_text(path, "".join(",".join(row) + "\n" for row in [COLUMNS, *rows]))
+        self.began = self.since - float((rows and rows[-1][-1]) or 0)  # the time of earlier launches counts too
         file = self.resources.enter_context(path.open("a", buffering=1))
         self.table = csv.DictWriter(file, COLUMNS, lineterminator="\n")
         self.board = self.resources.enter_context(SummaryWriter(self.folder / "tensorboard", purge_step=step + 1))
@@ -87,8 +90,7 @@ class Reporter(lightning.Callback):
         if trainer.is_global_zero:
             progress = self.module.progress
             epoch = progress.epoch + progress.consumed / progress.batches
-            self.table.writerow(
-                {"step": progress.step} | {k: f"{v:.6g}" for k, v in ({"epoch": epoch} | metrics).items()}
-            )
+            row = {"epoch": epoch, "training_seconds": self._clock() - self.began} | metrics
+            self.table.writerow({"step": progress.step} | {name: f"{value:.6g}" for name, value in row.items()})
             for name, value in metrics.items():
                 self.board.add_scalar(name, value, progress.step)

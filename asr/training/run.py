@@ -102,12 +102,15 @@ def _assemble(
 
     torch.manual_seed(config.seed)
     network = build_network(plain(config.model), tokenizer.size)
+    network.encoder.initialise()
+    gains = {}
     if origin:
-        finetune.load_weights(network, origin, tokenizer.proto == origin.tokenizer.proto, config.finetune.reset)
+        gains = finetune.load_weights(network, origin, tokenizer.proto == origin.tokenizer.proto, config.finetune.reset)
     elif not checkpoint:
         network.feature_mean, network.feature_std = feed.feature_statistics(network.frontend)
     finetune.freeze(network, config.finetune.freeze)
     module = TransducerModule(config, network, feed, identity)
+    module.gains = gains
     if checkpoint:
         module.resume(checkpoint)
         log.info("resuming from %s", checkpoint.path)

@@ -23,6 +23,13 @@ UTTERANCES_PER_BATCH = 32  # what `limit_val_batches` counts in
 STUCK_AFTER, STUCK_EMPTY = 0.3, 0.9  # share of the run, share of empty dev outputs
 
 
+def dev_subset(dev: list[Utterance], limit: float | None) -> list[Utterance]:
+    """What `limit_val_batches` leaves, spread evenly, since a split lists its speakers one after another."""
+    limit = 1.0 if limit is None else limit
+    count = min(limit * UTTERANCES_PER_BATCH if isinstance(limit, int) else math.ceil(limit * len(dev)), len(dev))
+    return [dev[index * len(dev) // count] for index in range(count)]
+
+
 class Validator(lightning.Callback):
     """Follows Lightning's `check_val_every_n_epoch`, `val_check_interval` and `limit_val_batches`, and the last step.
 
@@ -31,8 +38,7 @@ class Validator(lightning.Callback):
 
     def __init__(self, module: TransducerModule, dev: list[Utterance]) -> None:
         self.module, self.settings = module, module.config.trainer
-        limit = 1.0 if self.settings.limit_val_batches is None else self.settings.limit_val_batches
-        self.dev = dev[: limit * UTTERANCES_PER_BATCH if isinstance(limit, int) else math.ceil(limit * len(dev))]
+        self.dev = dev_subset(dev, self.settings.limit_val_batches)
         self.metrics: dict[str, float] = {}
         self.seconds = 0.0  # spent here, in all
 

@@ -1,4 +1,4 @@
-muon: true # for the encoder's matrices; AdamW takes the rest
+muon: true # for the hidden linear layers; AdamW takes the rest
 lr: 3e-3
 weight_decay: 0.05
 betas: [0.9, 0.98]

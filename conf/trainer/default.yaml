@@ -12,7 +12,7 @@ gradient_clip_val: 5.0
 check_val_every_n_epoch: 1
 val_check_interval: null # steps, or a share of an epoch
 limit_train_batches: null
-limit_val_batches: null # a share of the dev set, or batches of 32 utterances; 0 turns dev WER off
+limit_val_batches: null # a share of the dev set, or batches of 32 utterances, spread evenly over it; 0 turns dev WER off
 log_every_n_steps: 50
 enable_progress_bar: true
 deterministic: null

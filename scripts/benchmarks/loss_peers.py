@@ -15,7 +15,7 @@ from asr.losses.trivial import prune
 
 BAND, LM_SMOOTHING, TRIVIAL_WEIGHT = 5, 0.25, 0.5
 
-PrunedStep = Callable[[Tensor, Tensor, OutputLayer, Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
+PrunedStep = Callable[..., Tensor]
 
 
 def pruned_peer(device: torch.device) -> tuple[str, PrunedStep]:
@@ -33,8 +33,12 @@ def k2_step(
     targets: Tensor,
     frames: Tensor,
     labels: Tensor,
+    band: int = BAND,
+    warm: float = 1.0,
 ) -> Tensor:
-    """k2's four calls. As in its recipes, only the joint's output layer runs under autocast."""
+    """k2's four calls. As in its recipes, only the joint's output layer runs under autocast, and weight moves from
+    the trivial to the pruned loss as `warm` goes from 0 to 1.
+    """
     import fast_rnnt as k2
 
     blank, boundary = am.shape[2] - 1, F.pad(torch.stack([labels, frames], 1), (2, 0))
@@ -42,12 +46,12 @@ def k2_step(
         trivial, occupancy = k2.rnnt_loss_smoothed(
             lm.float(), am.float(), targets, blank, LM_SMOOTHING, 0.0, boundary, reduction="sum", return_grad=True
         )
-    ranges = k2.get_rnnt_prune_ranges(*occupancy, boundary, BAND)
+    ranges = k2.get_rnnt_prune_ranges(*occupancy, boundary, band)
     band_encoder, band_predictor = k2.do_rnnt_pruning(encoder, predictor, ranges)
     logits = dense_logits(band_encoder + band_predictor, output)
     with torch.autocast("cpu", enabled=False):
         pruned = k2.rnnt_loss_pruned(logits.float(), targets, ranges, blank, boundary, reduction="sum")
-    return pruned + TRIVIAL_WEIGHT * trivial
+    return (0.1 + 0.9 * warm) * pruned + (1 + (TRIVIAL_WEIGHT - 1) * warm) * trivial
 
 
 def unfused_step(

@@ -6,20 +6,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
-import torch.nn.functional as F
-from omegaconf import DictConfig
 from torch import Tensor, nn
 
 from asr.config import compose, instantiate, plain
 from asr.data.loading import Batch
 from asr.devices import has_bfloat16
-from asr.losses import OutputLayer
 from asr.records import SAMPLE_RATE
 from asr.store.folder import build_network
 from asr.training.optim import MuonAdamW
 from asr.training.step import batch_losses
 from benchmarks.loss_peers import pruned_peer
 from benchmarks.measure import Bench, Clip, Row
+from benchmarks.nemo_model import NemoModel
 
 PIECES, BATCH = 500, 8
 SIZES = {"4 x 144": (4, 144, 15, 32), "16 x 256": (16, 256, 31, 64)}  # layers, dim, kernel, subsampling channels
@@ -45,7 +43,7 @@ def run(bench: Bench) -> Iterator[Row]:
         )
         optimizer = MuonAdamW(network, config.optim.muon, 1e-4, 0.05, config.optim.betas)
         ours = Step(network, lambda forward=forward: forward().total.sum(), optimizer, precision)  # type: ignore[misc]
-        peer = NemoModel(config, identical, bench.device).to(bench.device)
+        peer = NemoModel(config, PIECES, bench.device, identical).to(bench.device)
         theirs = Step(peer, partial(peer, batch), torch.optim.AdamW(peer.parameters(), 1e-4, fused=True), precision)
 
         row = bench.compare_steady(case, BATCH, f"NeMo + {pruned_peer(bench.device)[0]}", ours, theirs)
@@ -88,52 +86,3 @@ class Step:
         """The weights and the optimiser's state, which stay between steps."""
         moments = [value for state in self.optimizer.state.values() for value in state.values()]
         return sum(tensor.nbytes for tensor in [*self.parameters, *moments]) / 1e6
-
-
-class NemoModel(nn.Module):
-    """NeMo's front end, SpecAugment and encoder at our sizes, with our heads in plain PyTorch.
-
-    It gets its depthwise subsampling at our width, a quarter of its usual one or less.
-    """
-
-    def __init__(self, config: DictConfig, identical: bool, device: torch.device) -> None:
-        from nemo.collections.asr import modules
-
-        super().__init__()
-        sizes, joint = config.model.encoder, config.model.joint.dim
-        self.frontend = modules.AudioToMelSpectrogramPreprocessor(window_size=0.025, features=80, dither=0.0)
-        self.augment = modules.SpectrogramAugmentation(2, 10, 27, 0.04)
-        self.encoder = modules.ConformerEncoder(
-            80,
-            sizes.layers,
-            sizes.dim,
-            subsampling="dw_striding",
-            subsampling_conv_channels=sizes.subsampling_channels,
-            conv_kernel_size=sizes.kernel,
-            n_heads=sizes.heads,
-            xscaling=False,
-            dropout_emb=0.0,
-            use_pytorch_sdpa=device.type == "cuda",
-        )
-        for layer in self.encoder.layers if identical else ():  # ours has no dropout inside its feed-forward layers
-            layer.feed_forward1.dropout.p = layer.feed_forward2.dropout.p = 0.0
-        self.embedding, self.mix = nn.Embedding(PIECES + 1, sizes.dim), nn.Linear(2 * sizes.dim, sizes.dim)
-        self.to_joint = nn.ModuleList(nn.Linear(sizes.dim, joint) for _ in range(2))
-        self.to_tokens = nn.ModuleList(nn.Linear(sizes.dim, PIECES + 1) for _ in range(3))
-        self.output, self.pruned = nn.Linear(joint, PIECES + 1), pruned_peer(device)[1]
-
-    def forward(self, batch: Batch) -> Tensor:
-        labels, samples = batch.labels.to(batch.audio.device), batch.samples.to(batch.audio.device)
-        features, lengths = self.frontend(input_signal=batch.audio, length=samples)
-        encoded, frames = self.encoder(audio_signal=self.augment(input_spec=features, length=lengths), length=lengths)
-        encoded, frames = encoded.transpose(1, 2), frames.cpu()
-        predicted = self.mix(self.embedding(F.pad(labels, (2, 0), value=PIECES).unfold(1, 2, 1)).flatten(2)).relu()
-        am, lm, ctc = self.to_tokens[0](encoded), self.to_tokens[1](predicted), self.to_tokens[2](encoded)
-        joint = (
-            self.to_joint[0](encoded),
-            self.to_joint[1](predicted),
-            OutputLayer(self.output.weight, self.output.bias),
-        )
-        log_probs = ctc.float().log_softmax(2).transpose(0, 1)
-        ctc_loss = F.ctc_loss(log_probs, labels, frames, batch.label_lengths, PIECES, "sum")
-        return self.pruned(*joint, am, lm, labels, frames, batch.label_lengths) + 0.3 * ctc_loss

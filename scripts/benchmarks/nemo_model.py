@@ -1,0 +1,78 @@
+"""The peer in training: NeMo's front end, SpecAugment and encoder at our sizes, with our heads in plain PyTorch."""
+
+import torch
+import torch.nn.functional as F
+from omegaconf import DictConfig
+from torch import Tensor, nn
+
+from asr.data.loading import Batch
+from asr.decoding.search import State
+from asr.losses import OutputLayer, Topology
+from benchmarks.loss_peers import pruned_peer
+
+
+class NemoModel(nn.Module):
+    """It gets its depthwise subsampling at our width, a quarter of its usual one or less. Our searches can run it."""
+
+    def __init__(self, config: DictConfig, pieces: int, device: torch.device, identical: bool = False) -> None:
+        from nemo.collections.asr import modules
+
+        super().__init__()
+        sizes, joint, masks = config.model.encoder, config.model.joint.dim, config.data.spec_augment
+        self.vocab_size, self.topology, self.device = pieces, Topology(), device
+        self.frontend = modules.AudioToMelSpectrogramPreprocessor(window_size=0.025, features=80, dither=0.0)
+        self.augment = modules.SpectrogramAugmentation(
+            masks.frequency_masks, masks.time_masks, masks.frequency_width, masks.time_width
+        )
+        self.encoder = modules.ConformerEncoder(
+            80,
+            sizes.layers,
+            sizes.dim,
+            subsampling="dw_striding",
+            subsampling_factor=sizes.subsampling,
+            subsampling_conv_channels=sizes.subsampling_channels,
+            ff_expansion_factor=sizes.expansion,
+            conv_kernel_size=sizes.kernel,
+            n_heads=sizes.heads,
+            xscaling=False,
+            dropout=sizes.dropout,
+            dropout_pre_encoder=sizes.dropout,
+            dropout_emb=0.0,
+            use_pytorch_sdpa=device.type == "cuda",
+        )
+        for layer in self.encoder.layers if identical else ():  # ours has no dropout inside its feed-forward layers
+            layer.feed_forward1.dropout.p = layer.feed_forward2.dropout.p = 0.0
+        self.embedding, self.mix = nn.Embedding(pieces + 1, sizes.dim), nn.Linear(2 * sizes.dim, sizes.dim)
+        self.to_joint = nn.ModuleList(nn.Linear(sizes.dim, joint) for _ in range(2))
+        self.to_tokens = nn.ModuleList(nn.Linear(sizes.dim, pieces + 1) for _ in range(3))
+        self.output, self.pruned = nn.Linear(joint, pieces + 1), pruned_peer(device)[1]
+        self.ctc_weight = config.loss.ctc_weight
+
+    def encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        features, lengths = self.frontend(input_signal=batch.audio, length=batch.samples.to(self.device))
+        if self.training:
+            features = self.augment(input_spec=features, length=lengths)
+        encoded, frames = self.encoder(audio_signal=features, length=lengths)
+        return encoded.transpose(1, 2), frames.cpu()
+
+    def forward(self, batch: Batch, **pruning: float) -> Tensor:
+        labels, blank, (encoded, frames) = batch.labels.to(self.device), self.vocab_size, self.encode(batch)
+        predicted = self._predicted(F.pad(labels, (2, 0), value=blank).unfold(1, 2, 1))
+        am, lm, ctc = self.to_tokens[0](encoded), self.to_tokens[1](predicted), self.to_tokens[2](encoded)
+        output = OutputLayer(self.output.weight, self.output.bias)
+        joint = self.to_joint[0](encoded), self.to_joint[1](predicted), output
+        log_probs = ctc.float().log_softmax(2).transpose(0, 1)
+        ctc_loss = F.ctc_loss(log_probs, labels, frames, batch.label_lengths, blank, "sum", zero_infinity=True)
+        return self.pruned(*joint, am, lm, labels, frames, batch.label_lengths, **pruning) + self.ctc_weight * ctc_loss
+
+    def initial_state(self, batch: int) -> State:
+        return (torch.full((batch, 1), self.vocab_size, device=self.device),)
+
+    def predict(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
+        return self.to_joint[1](self._predicted(torch.cat([state[0], tokens[:, None]], 1))), (tokens[:, None],)
+
+    def join(self, encoder: Tensor, predictor: Tensor) -> Tensor:
+        return self.output((encoder + predictor).relu())
+
+    def _predicted(self, windows: Tensor) -> Tensor:
+        return self.mix(self.embedding(windows).flatten(-2)).relu()

@@ -1,0 +1,38 @@
+"""Dev WER against training time, from the metrics.csv of run folders. Prints when each passed the others' last WER."""
+
+import argparse
+import csv
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from asr.files import read_text
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("picture", type=Path)
+    parser.add_argument("runs", nargs="+", metavar="LABEL=FOLDER")
+    arguments = parser.parse_args()
+    curves = {label: curve(Path(folder)) for label, _, folder in (run.rpartition("=") for run in arguments.runs)}
+    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for label, points in curves.items():
+        axes.plot(*zip(*points, strict=True), "o-", markersize=3, label=label)
+        print(f"{label}: {points[-1][1]:.2f} % after {points[-1][0]:.1f} min")
+        for other in curves.keys() - {label}:
+            if passed := [minutes for minutes, wer in points if wer <= curves[other][-1][1]]:
+                print(f"  reached the last WER of {other} by {passed[0]:.1f} min")
+    axes.set(xlabel="minutes of training", ylabel="dev WER %", xlim=(0, None), ylim=(0, 105))
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(arguments.picture, dpi=90)
+
+
+def curve(run: Path) -> list[tuple[float, float]]:
+    rows = csv.DictReader(read_text(run / "metrics.csv").splitlines())
+    return [(float(row["training_seconds"]) / 60, float(row["dev_wer"])) for row in rows if row["dev_wer"]]
+
+
+if __name__ == "__main__":
+    main()
