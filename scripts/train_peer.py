@@ -36,21 +36,17 @@ def main() -> None:
     parser.add_argument("overrides", nargs="+", metavar="KEY=VALUE", help="as for `asr train`")
     parser.add_argument("--minutes", type=float, required=True, help="of training, not counting dev WER")
     parser.add_argument("--checks", type=int, default=10, help="how often dev WER is measured")
-    parser.add_argument("--splits", nargs="+", default=[], help="score these in full at the end")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     config = compose("train", ["optim=adamw", *arguments.overrides, f"run.dir={arguments.out}"])
     corpus = Corpus(Path(config.data.dir))
     utterances = read_splits(corpus, config.data.train, "train")
     feed = Feed(config, utterances, make_tokenizer(config.tokenizer, utterances))
     dev = dev_subset(read_splits(corpus, config.data.dev, "dev"), config.trainer.limit_val_batches)
     arguments.out.mkdir(parents=True, exist_ok=True)
-    model = train(config, feed, dev, arguments.minutes * 60, arguments.checks, arguments.out / "metrics.csv")
-    torch.save(model.state_dict(), arguments.out / "weights.pt")
-    for split in arguments.splits:
-        print(f"{split}: WER {wer(model, feed.tokenizer, corpus.read(split)):.2f} %", flush=True)
+    train(config, feed, dev, arguments.minutes * 60, arguments.checks, arguments.out / "metrics.csv")
 
 
-def train(config: DictConfig, feed: Feed, dev: list[Utterance], seconds: float, checks: int, log: Path) -> NemoModel:
+def train(config: DictConfig, feed: Feed, dev: list[Utterance], seconds: float, checks: int, log: Path) -> None:
     torch.manual_seed(config.seed)
     optim, (device, precision) = config.optim, training_setup(config.trainer)
     model = result = NemoModel(config, feed.tokenizer.size, device).to(device)
@@ -90,7 +86,6 @@ def train(config: DictConfig, feed: Feed, dev: list[Utterance], seconds: float, 
                 figures = step / len(feed.plan(0).batches), sum(losses) / len(losses), wer(result, feed.tokenizer, dev)
                 table.writerow([step, *(f"{figure:.6g}" for figure in (*figures, spent))])
                 checked, losses = due, []
-    return result
 
 
 @torch.no_grad()

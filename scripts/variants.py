@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="+", metavar="KEY=VALUE", help="for `asr train`")
     parser.add_argument("--only", action="append", choices=VARIANTS, help="train just this one; can be repeated")
     parser.add_argument("--keep", action="store_true", help="keep the weights")
-    arguments, rows = parser.parse_args(), {}
+    arguments, rows = parser.parse_intermixed_args(), {}
     for name, own in VARIANTS.items():
         folder = arguments.out / name.lower().replace(",", "").replace(" ", "-")
         if not (folder / "row.json").exists() and name in (arguments.only or VARIANTS):

@@ -13,6 +13,7 @@ from asr.store.folder import build_network, save_folder
 from asr.text import Tokenizer
 
 NAMES = {"DO": "ut", "RE": "ré", "MI": "mi", "FA": "fa"}
+NEW_LSTM = "model/predictor=lstm", "model.predictor.dim=32", "trainer.max_steps=1", "optim.lr=0"
 
 
 @pytest.fixture
@@ -30,6 +31,7 @@ def tune(tmp_path, asr_command):
         common = "data.dev=[train]", "data.batch_seconds=6", "trainer.accelerator=cpu", "trainer.precision=32-true"
         folders = f"finetune.from={source}", f"data.dir={tmp_path / 'data'}", f"run.dir={tmp_path / 'run'}"
         quiet = "data.spec_augment.time_masks=0", "data.spec_augment.frequency_masks=0", "data.speeds=[1.0]"
+        quiet += "data.spec_augment.warp=0", "data.spec_augment.colour=0"
         return asr_command("train", *folders, *common, *quiet, *settings, status=status).err
 
     return call
@@ -86,10 +88,17 @@ def changed_copy(run, folder, weights=None, **config):
 
 
 def test_a_new_topology_and_predictor_keep_what_each_label_had(tmp_path, run, tune):
-    tune(run, str, "loss=tdt", "model/predictor=lstm", "trainer.max_steps=1", "optim.lr=0")
+    tune(run, str, "loss=tdt", *NEW_LSTM)
     before, after = final_weights(run), final_weights(tmp_path / "run")
     assert torch.equal(after["joint.output.weight"][:-5], before["joint.output.weight"])
     assert torch.equal(after["predictor.embedding.weight"][:-1], before["predictor.embedding.weight"][1:])
+
+
+def test_a_new_predictor_starts_out_answering_as_the_old_one(tmp_path, run, tune):
+    tune(run, str, *NEW_LSTM)
+    old, new, labels = open_model(run).build(), open_model(tmp_path / "run").build(), torch.randint(17, (50, 8))
+    expected, found = (side.joint.predictor_projection(side.eval().predictor(labels)) for side in (old, new))
+    assert (found - expected).square().mean() < expected.var((0, 1)).mean() / 2
 
 
 def test_a_source_without_a_trivial_joiner_is_tuned_with_the_full_loss(tmp_path, run, tune):

@@ -49,7 +49,7 @@ def test_a_run_learns_and_logs(tmp_path, data, asr_command, kind):
     wer, loss = metrics(trained, "dev_wer"), list(metrics(trained, "loss").values())
     assert wer[max(wer)] < 25 and loss[-1] < loss[0] / 3
     board = EventAccumulator(str(trained / "tensorboard")).Reload()
-    for column in set(COLUMNS) - {"step", "epoch", "loss_consistency"}:
+    for column in set(COLUMNS) - {"step", "epoch", "loss_consistency", "training_seconds"}:
         logged = {event.step: event.value for event in board.Scalars(column)}
         assert logged and logged == pytest.approx(metrics(trained, column), rel=1e-4)
     assert {path.name for path in (trained / "model").iterdir()} == {

@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from omegaconf import DictConfig, OmegaConf
 
-from asr.config import instantiate
 from asr.errors import InputError, name_some
 from asr.inference.encoding import ClipEncoder
-from asr.models import LSTMPredictor, Transducer
+from asr.models import Transducer
 from asr.store import StoredModel
+from asr.training.feed import Feed
+from asr.training.imitate import imitate_predictor
 from asr.training.step import training_setup
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ PARTS = ("frontend", "encoder", "predictor", "joint")
 # Their rows or outputs are labels, which mean something else in a new vocabulary even if it is as large.
 BY_VOCABULARY = ["predictor", "joint.predictor_projection", "joint.output", "trivial", "ctc"]
 READ_FRAMES = ["*.encoder_projection.weight", "ctc.weight"]
-NEW_TOPOLOGY = "for the new topology"
+NEW_TOPOLOGY, NO_MATCH = "for the new topology", "as the source has none of that shape"
 
 
 def inherit(config: DictConfig, model: dict[str, Any], overrides: Sequence[str]) -> None:
@@ -30,7 +31,8 @@ def inherit(config: DictConfig, model: dict[str, Any], overrides: Sequence[str])
     if not any(key in ("loss", "experiment") or key.startswith("loss.topology") for key in given):
         config.loss.topology = config.model.topology = model["topology"]
     if not (model["trivial_head"] or any(key in ("loss", "experiment", "loss.band") for key in given)):
-        config.loss.band = None  # a new trivial joiner's bands would force wrong alignments on a trained joint
+        # A new trivial joiner's bands would force wrong alignments on a trained joint.
+        config.loss.band, config.model.trivial_head = None, False
     for part in PARTS:
         if f"model/{part}" not in given:
             own = {key: OmegaConf.select(config, key) for key in given if key.startswith(f"model.{part}.")}
@@ -39,9 +41,7 @@ def inherit(config: DictConfig, model: dict[str, Any], overrides: Sequence[str])
                 OmegaConf.update(config, key, value, force_add=True)
 
 
-def load_weights(
-    network: Transducer, origin: StoredModel, same_vocabulary: bool, reset: Sequence[str]
-) -> dict[str, float]:
+def load_weights(network: Transducer, origin: StoredModel, feed: Feed, reset: Sequence[str]) -> dict[str, float]:
     """Copy every weight that still means the same, and report what was loaded and what was reset.
 
     An encoder's frames can be of any size: Parakeet's are a small fraction of what a new layer expects. So new layers
@@ -49,7 +49,7 @@ def load_weights(
     """
     if network.frontend.style != origin.config["frontend"]["style"]:
         raise InputError(f"{origin.source} was trained on other features; fine-tuning cannot change the front end")
-    own = network.state_dict()
+    own, same_vocabulary = network.state_dict(), feed.tokenizer.proto == origin.tokenizer.proto
     additive = not hasattr(getattr(network, "joint", None), "output")
     by_vocabulary = [*BY_VOCABULARY, *["joint"] * additive]
     same_outputs = all(
@@ -66,7 +66,7 @@ def load_weights(
         elif not same_outputs and _matches(name, ["joint" if additive else "joint.output"]):
             causes[name] = NEW_TOPOLOGY
         elif name not in origin.weights or origin.weights[name].shape != weight.shape:
-            causes[name] = "as the source has none of that shape"
+            causes[name] = NO_MATCH
     loaded = {name: origin.weights[name] for name in own if name not in causes}
     if not any(name.startswith("encoder.blocks") for name in [*loaded, *asked]):
         raise InputError(f"none of the encoder's blocks in {origin.source} fit this model, so there is nothing to tune")
@@ -76,33 +76,20 @@ def load_weights(
         if ours.shape == theirs.shape and ("joint.encoder_projection.weight" in loaded or additive):
             ours.copy_(theirs)
             causes[name] += ", but for the labels' and the blank's rows"
-    if "joint.predictor_projection.bias" in loaded and any(name.startswith("predictor.") for name in causes):
-        _ease_in_predictor(network, origin, "predictor.embedding.weight" in loaded)
 
     log.info("fine-tuning from %s\n  loaded: %s", origin.source, _summary(loaded, own))
     for cause in dict.fromkeys(causes.values()):
         log.info("  reset %s: %s", cause, _summary([name for name in causes if causes[name] == cause], own))
     if unused := [name for name in origin.weights if name not in own]:
         log.info("  not used: %s", _summary(unused, origin.weights))
+    new_predictor = any(cause == NO_MATCH for name, cause in causes.items() if name.startswith("predictor."))
+    if new_predictor and {"joint.predictor_projection.bias", "joint.encoder_projection.weight"} <= loaded.keys():
+        imitate_predictor(network, origin, feed)
     fresh = (name for name, cause in causes.items() if not cause.endswith("rows"))
     gains = {name: 1 / network.encoder.output_scale() for name in fresh if _matches(name, READ_FRAMES)}
     for name, gain in gains.items():
         own[name].mul_(gain)
     return gains
-
-
-@torch.no_grad()
-def _ease_in_predictor(network: Transducer, origin: StoredModel, same_embedding: bool) -> None:
-    """A new predictor's noise would swamp a trained joint, so it starts out giving the old one's mean answer."""
-    old, new = instantiate(origin.config["predictor"])(vocab_size=network.vocab_size).eval(), network.predictor
-    old.load_state_dict({name: origin.weights[f"predictor.{name}"] for name in old.state_dict()})
-    labels = torch.randint(network.vocab_size, (64, 16), generator=torch.Generator().manual_seed(0))
-    projection = network.joint.predictor_projection
-    projection.bias += origin.weights["joint.predictor_projection.weight"] @ old(labels).mean((0, 1))
-    projection.weight.zero_()
-    if same_embedding:  # an LSTM's has the blank last, and the others' have it first
-        shift = isinstance(old, LSTMPredictor) - isinstance(new, LSTMPredictor)
-        new.embedding.weight.copy_(new.embedding.weight.roll(shift, 0))
 
 
 def freeze(network: Transducer, patterns: Sequence[str]) -> None:

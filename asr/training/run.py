@@ -105,7 +105,7 @@ def _assemble(
     network.encoder.initialise()
     gains = {}
     if origin:
-        gains = finetune.load_weights(network, origin, tokenizer.proto == origin.tokenizer.proto, config.finetune.reset)
+        gains = finetune.load_weights(network, origin, feed, config.finetune.reset)
     elif not checkpoint:
         network.feature_mean, network.feature_std = feed.feature_statistics(network.frontend)
     finetune.freeze(network, config.finetune.freeze)
@@ -203,7 +203,7 @@ def _refuse_changes(checkpoint: Checkpoint, config: DictConfig, corpus: dict[str
     before = dict(flatten(checkpoint.config | {"corpus": checkpoint.corpus}))
     now = dict(flatten(plain(config) | {"corpus": corpus}))
     changed = [key for key in before | now if key.startswith(FIXED) and before.get(key) != now.get(key)]
-    changes = [f"{key}: {before.get(key)} -> {now.get(key)}" for key in changed]
+    changes = [f"{key}: {before.get(key)} -> {now.get(key)}" for key in changed if not key.endswith(".dropout")]
     if config.tokenizer.path and Path(config.tokenizer.path).read_bytes() != checkpoint.tokenizer:
         changes.append(f"tokenizer.path: {config.tokenizer.path} is not the run's tokenizer")
     if changes:

@@ -20,5 +20,5 @@ spec_augment:
   frequency_width: 27 # bins, at most
   time_masks: 10
   time_width: 0.04 # share of the utterance, at most
-  warp: 0 # bins, at most, by which a band moves up or down
-  colour: 0 # standard deviations, at most, by which a band gets louder or softer
+  warp: 2.0 # bins, at most, by which a band moves up or down
+  colour: 0.4 # standard deviations, at most, by which a band gets louder or softer

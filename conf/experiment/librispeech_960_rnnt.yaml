@@ -5,5 +5,6 @@ defaults:
   - override /model/encoder: medium
 
 optim: {lr: 1e-3, warmup: 0.02}
-loss: {warmup: 0.02}
+loss: {warmup: 0.02, ctc_weight: 0.5, consistency_weight: 0.2} # CR-CTC
+data: {batch_seconds: 150} # each is heard twice
 trainer: {max_epochs: 90}

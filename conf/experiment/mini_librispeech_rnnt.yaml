@@ -10,7 +10,7 @@ tokenizer: {kind: char} # a few hours are too little to learn word pieces from
 loss: {band: 8} # characters come in bursts
 data:
   batch_seconds: 60
-  spec_augment: {frequency_width: 12, time_masks: 3, time_width: 0.02, warp: 2, colour: 0.4}
+  spec_augment: {frequency_width: 12, time_masks: 3, time_width: 0.02}
 optim: {lr: 4e-3}
 trainer: {max_epochs: 13, limit_val_batches: 8}
 checkpoint: {every_n_steps: 200}

@@ -20,5 +20,5 @@ train bands "$source" model/predictor=stateless model.predictor.dim=640 loss=pru
 
 # Five hours lack many of Parakeet's pieces, which would be unlearnt if their rows could move.
 frozen='finetune.freeze=[encoder,predictor.embedding,joint.output.weight,trivial.encoder_projection]'
-train tdt "$work/bands" loss=pruned_tdt "$frozen" optim.lr=1e-3
-train rnnt "$work/tdt" loss=pruned_rnnt "$frozen" optim.lr=1e-3
+train tdt "$work/bands" loss=pruned_tdt "$frozen" optim.lr=3e-4
+train rnnt "$work/tdt" loss=pruned_rnnt "$frozen" optim.lr=3e-4

@@ -1,0 +1,52 @@
+"""A new predictor for a trained joint. Its noise would swamp the joint, so it first learns to answer as the old did."""
+
+import logging
+import math
+
+import torch
+import torch.nn.functional as F
+
+from asr.config import instantiate
+from asr.devices import has_bfloat16
+from asr.models import LSTMPredictor, Transducer
+from asr.store import StoredModel
+from asr.training.feed import Feed
+
+log = logging.getLogger(__name__)
+
+STEPS, STRETCHES, LENGTH, RATE = 400, 64, 16, 1e-3
+TRANSCRIPTS = 5000
+RANDOM_SHARE = 0.3  # of the labels, so that it also learns the pieces that the transcripts lack
+
+
+def imitate_predictor(network: Transducer, origin: StoredModel, feed: Feed) -> None:
+    """Fit the predictor and its projection to `origin`'s, on stretches of the training transcripts."""
+    log.info("  the new predictor learns to answer as the source's does")
+    old = instantiate(origin.config["predictor"])(vocab_size=network.vocab_size).eval()
+    old.load_state_dict({name: origin.weights[f"predictor.{name}"] for name in old.state_dict()})
+    old_projection = [origin.weights[f"joint.predictor_projection.{name}"] for name in ("weight", "bias")]
+    new, projection = network.predictor, network.joint.predictor_projection
+    with torch.no_grad():
+        projection.weight.zero_()
+        if same_size := new.embedding.weight.shape == old.embedding.weight.shape:
+            shift = isinstance(old, LSTMPredictor) - isinstance(new, LSTMPredictor)  # only an LSTM's blank is last
+            new.embedding.weight.copy_(old.embedding.weight.roll(shift, 0))
+    weights = [
+        w for w in (*new.parameters(), *projection.parameters()) if not same_size or w is not new.embedding.weight
+    ]
+
+    texts = [utterance.text for utterance in feed.utterances[:: math.ceil(len(feed.utterances) / TRANSCRIPTS)]]
+    text = torch.tensor([label for row in feed.tokenizer.encode(texts) for label in row] or [0])
+    optimizer = torch.optim.Adam(weights, fused=True)
+    new.eval()
+    for step in range(STEPS):
+        labels = text[(torch.randint(len(text), (STRETCHES, 1)) + torch.arange(LENGTH)) % len(text)]
+        labels = labels.where(torch.rand(labels.shape) > RANDOM_SHARE, torch.randint_like(labels, network.vocab_size))
+        with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(network.device)):
+            with torch.no_grad():
+                answers = F.linear(old(labels), *old_projection)
+            F.mse_loss(projection(new(labels)).float(), answers.float()).backward(inputs=weights)
+        optimizer.param_groups[0]["lr"] = RATE * min(2 * (1 - step / STEPS), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+    new.train()
