@@ -28,11 +28,12 @@ def main() -> None:
     parser.add_argument("split")
     parser.add_argument("times", type=Path, help="the split's CTM file, from `asr align`")
     parser.add_argument("models", nargs="+", metavar="LABEL=MODEL")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for decoding")
     arguments = parser.parse_args()
     sources = list(spoken_digits(Corpus(arguments.data).read(arguments.split), arguments.times))
     rows = [[f"Right of {len(sources)}, by length of run", *map(str, LENGTHS), "All, %"]]
     for label, _, model in (entry.rpartition("=") for entry in arguments.models):
-        recognizer, right = asr.load(model), []
+        recognizer, right = asr.load(model, arguments.set), []
         for length in LENGTHS:
             clips = [np.concatenate([before, *[word] * length, after]) for _, (before, word, after) in sources]
             written = zip(recognizer.transcribe(clips), sources, strict=True)

@@ -34,7 +34,7 @@ class NemoModel(nn.Module):
             ff_expansion_factor=sizes.expansion,
             conv_kernel_size=sizes.kernel,
             n_heads=sizes.heads,
-            xscaling=False,
+            xscaling=not identical,
             dropout=sizes.dropout,
             dropout_pre_encoder=sizes.dropout,
             dropout_emb=0.0,
