@@ -60,7 +60,7 @@ class CountingSearch(GreedySearch):
     def window(self, streams: int) -> int:
         return 1
 
-    def decide(self, batch: Any, due: Any, symbols: Any, *rest: Any) -> int:  # type: ignore[override]
+    def decide(self, batch: Any, due: Any, symbols: Any, *rest: Any) -> int:
         self.calls += len(symbols)
         return super().decide(batch, due, symbols, *rest)
 

@@ -77,7 +77,7 @@ class Conformer(nn.Module):
 
         PyTorch's own leave the features at a twentieth of that, beneath the noise of the blocks.
         """
-        front = self.subsample
+        front: Any = self.subsample
         for layer in (front.first, *front.depthwise, *front.pointwise, front.output):
             rectified = layer is front.first or layer in front.pointwise
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu" if rectified else "linear")
@@ -88,7 +88,8 @@ class Conformer(nn.Module):
 
     def output_scale(self) -> float:
         """About the root mean square of its frames, which the last norm sets."""
-        return float(sum(weight.detach().square().mean() for weight in self.blocks[-1].norm.parameters())) ** 0.5
+        norm: Any = self.blocks[-1].norm
+        return float((norm.weight.square() + norm.bias.square()).detach().mean()) ** 0.5
 
     def forward(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> tuple[Tensor, Tensor, Packing]:
         """`features` [B, T, bins] as packed rows [N, dim], with their lengths and packing.
