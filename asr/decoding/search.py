@@ -28,7 +28,7 @@ class SearchModel(Protocol):
     def device(self) -> torch.device: ...
 
     def initial_state(self, batch: int) -> State:
-        """A flat tuple of batch-first tensors."""
+        """A flat tuple of batch-first tensors. If all are integers, equal states must come with equal outputs."""
 
     def predict(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
         """Read `tokens` [n]. Returns the output projected for the joint, [n, H], and a new state."""

@@ -66,10 +66,11 @@ class NemoModel(nn.Module):
         return self.pruned(*joint, am, lm, labels, frames, batch.label_lengths, **pruning) + self.ctc_weight * ctc_loss
 
     def initial_state(self, batch: int) -> State:
-        return (torch.full((batch, 1), self.vocab_size, device=self.device),)
+        return (torch.full((batch, 2), self.vocab_size, device=self.device),)
 
     def predict(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
-        return self.to_joint[1](self._predicted(torch.cat([state[0], tokens[:, None]], 1))), (tokens[:, None],)
+        window = torch.cat([state[0][:, 1:], tokens[:, None]], 1)
+        return self.to_joint[1](self._predicted(window)), (window,)
 
     def join(self, encoder: Tensor, predictor: Tensor) -> Tensor:
         return self.output((encoder + predictor).relu())
