@@ -151,7 +151,11 @@ def table(rows: dict[str, Any]) -> str:
     ]
     for name, row in rows.items():
         interval = "{:.2f} ({:.2f} to {:.2f})".format(row["greedy"]["wer"], *row["greedy"]["wer_interval"])
-        costs = f"{row['minutes']:.1f}", f"{row['megabytes']:,.0f}", f"{row.get('calls_per_second', 0):.1f}"
+        costs = (
+            f"{row['minutes']:.1f}",
+            f"{row['megabytes']:,.0f}",
+            f"{calls:.1f}" if (calls := row.get("calls_per_second")) else "-",
+        )
         speeds = " / ".join(f"{float(format(row[key], '.2g')):,.0f}" for key in ("greedy_rtfx", "beam_rtfx"))
         lines.append([name, interval, f"{row['beam']['wer']:.2f}", *costs, speeds])
     return markdown_table(lines)

@@ -79,7 +79,9 @@ def test_fine_tuning_and_sherpa_onnx(tmp_path, follow):
 
 def test_killing_resuming_and_comparing(tmp_path, tone_source, follow):
     (tmp_path / "corpora").symlink_to(tone_source)
-    printed, _ = follow("Launch", *SMALL[1:], "checkpoint.every_n_steps=1", "trainer.max_steps=100", "trainer.max_epochs=-1")
+    printed, _ = follow(
+        "Launch", *SMALL[1:], "checkpoint.every_n_steps=1", "trainer.max_steps=100", "trainer.max_epochs=-1"
+    )
     assert printed.index("stopped and saved") < printed.index("resuming from") < printed.index("finished after 100")
     assert "| Verdict" in printed and (tmp_path / "results/beam/dev-clean.html").exists()
 
