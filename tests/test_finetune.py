@@ -101,6 +101,14 @@ def test_a_new_predictor_starts_out_answering_as_the_old_one(tmp_path, run, tune
     assert (found - expected).square().mean() < expected.var((0, 1)).mean() / 2
 
 
+def test_a_replaced_predictor_cannot_name_foreign_code(tmp_path, run, tune):
+    stored = torch.load(run / "checkpoints/best.ckpt", weights_only=True)
+    stored["config"]["model"]["predictor"] = {"_target_": "os.mkdir", "path": str(tmp_path / "ran")}
+    torch.save(stored, tmp_path / "foreign.ckpt")
+    assert "not a class of asr.models" in tune(tmp_path / "foreign.ckpt", str, *NEW_LSTM, status=1)
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_source_without_a_trivial_joiner_is_tuned_with_the_full_loss(tmp_path, run, tune):
     source = changed_copy(run, tmp_path / "source", trivial_head=False)
     tune(source, str, "trainer.max_steps=1")

@@ -6,25 +6,24 @@ import math
 import torch
 import torch.nn.functional as F
 
-from asr.config import instantiate
 from asr.devices import has_bfloat16
 from asr.models import LSTMPredictor, Transducer
 from asr.store import StoredModel
 from asr.training.feed import Feed
+from asr.training.optim import Schedule
 
 log = logging.getLogger(__name__)
 
 STEPS, STRETCHES, LENGTH, RATE = 400, 64, 16, 1e-3
-TRANSCRIPTS = 5000
+SCHEDULE, TRANSCRIPTS = Schedule(warmup=0.0, decay=0.5), 5000
 RANDOM_SHARE = 0.3  # of the labels, so that it also learns the pieces that the transcripts lack
 
 
 def imitate_predictor(network: Transducer, origin: StoredModel, feed: Feed) -> None:
     """Fit the predictor and its projection to `origin`'s, on stretches of the training transcripts."""
     log.info("  the new predictor learns to answer as the source's does")
-    old = instantiate(origin.config["predictor"])(vocab_size=network.vocab_size).eval()
-    old.load_state_dict({name: origin.weights[f"predictor.{name}"] for name in old.state_dict()})
-    old_projection = [origin.weights[f"joint.predictor_projection.{name}"] for name in ("weight", "bias")]
+    source = origin.build()
+    old, old_projection = source.predictor, source.joint.predictor_projection
     new, projection = network.predictor, network.joint.predictor_projection
     with torch.no_grad():
         projection.weight.zero_()
@@ -44,9 +43,9 @@ def imitate_predictor(network: Transducer, origin: StoredModel, feed: Feed) -> N
         labels = labels.where(torch.rand(labels.shape) > RANDOM_SHARE, torch.randint_like(labels, network.vocab_size))
         with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(network.device)):
             with torch.no_grad():
-                answers = F.linear(old(labels), *old_projection)
+                answers = old_projection(old(labels))
             F.mse_loss(projection(new(labels)).float(), answers.float()).backward(inputs=weights)
-        optimizer.param_groups[0]["lr"] = RATE * min(2 * (1 - step / STEPS), 1)
+        optimizer.param_groups[0]["lr"] = RATE * SCHEDULE(step / STEPS)
         optimizer.step()
         optimizer.zero_grad()
     new.train()
