@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -106,6 +106,15 @@ def measure_audio(path: str | PathLike[str]) -> AudioInfo:
         samples = sum(frame.samples for frame in container.decode(stream))
         rate, channels = stream.codec_context.sample_rate, stream.codec_context.channels
         return AudioInfo(rate, channels, samples, _is_cut_short(Path(path), container, samples / max(rate, 1)))
+
+
+def stated_seconds(path: str | PathLike[str]) -> float:
+    """The header's length, for a progress bar. It is 0 for a bad file, and for a pipe, which can be read only once."""
+    with suppress(InputError, OSError):
+        if Path(path).is_file():
+            with _open(path) as container:
+                return (container.duration or 0) / av.time_base
+    return 0.0
 
 
 def _is_cut_short(path: Path, container: av.container.InputContainer, seconds: float) -> bool:

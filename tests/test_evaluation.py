@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import shutil
@@ -122,3 +123,40 @@ def test_subtitles_keep_a_transcript_as_text():
     words = tuple(Word(word, 0.0, 1.0, 1.0, 1.0) for word in ("<i>R&D", "-->", "&lt;"))
     srt, vtt = (FORMATS[kind]("a.wav", Transcript("", words, 1.0)).split("\n")[-3] for kind in ("srt", "vtt"))
     assert (srt, vtt) == ("&lt;i&gt;R&D --&gt; &amp;lt;", "&lt;i&gt;R&amp;D --&gt; &amp;lt;")
+
+
+def cues_of(words):
+    """(start, end, lines) of each cue in the WebVTT file."""
+    blocks = FORMATS["vtt"]("a.wav", Transcript("", tuple(words), 1.0)).strip().split("\n\n")[1:]
+    return [
+        (*(np.dot([3600, 60, 1], list(map(float, clock.split(":")))) for clock in span.split(" --> ")), lines)
+        for span, *lines in map(str.splitlines, blocks)
+    ]
+
+
+def test_subtitles_end_with_a_sentence_or_else_a_clause():
+    text = (
+        "He had never been father, lover, husband, friend. The heart of that old man, Mr. J. Valjean, was full of "
+        "a vague and very far off memory of his sister."
+    )
+    words = [Word(word, 0.3 * index, 0.3 * index + 0.25, 1.0, 1.0) for index, word in enumerate(text.split())]
+    assert [lines for *_, lines in cues_of(words)] == [
+        ["He had never been father,", "lover, husband, friend."],
+        ["The heart of that old man, Mr. J. Valjean,"],
+        ["was full of a vague and very", "far off memory of his sister."],
+    ]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_subtitles_hold_every_word_in_order_and_within_their_limits(seed):
+    rng, words, now = np.random.default_rng(seed), [], 0.0
+    for _ in range(400):
+        text = "w" * rng.integers(1, 20) + rng.choice(["", "", "", "", ",", "."])
+        start = now + rng.choice([0, 0.1, 0.9, 1.5], p=[0.5, 0.3, 0.15, 0.05])
+        words.append(Word(text, start, now := start + rng.uniform(0.05, 0.8), 1.0, 1.0))
+    cues = cues_of(words)
+    assert [word for *_, lines in cues for word in " ".join(lines).split()] == [word.word for word in words]
+    assert all(
+        0 < end - start <= 7.001 and len(lines) <= 2 and max(map(len, lines)) <= 42 for start, end, lines in cues
+    )
+    assert all(before[1] <= after[0] for before, after in itertools.pairwise(cues))

@@ -1,6 +1,7 @@
 """Audio as users have it: any format, any length, in folders."""
 
 import json
+import os
 import tracemalloc
 from itertools import product
 
@@ -12,6 +13,7 @@ import torch
 from tones import speak, untrained
 
 import asr
+from asr.audio import stated_seconds
 from asr.inference import encoding, recognizer, windows
 from asr.models import subsampling
 
@@ -158,3 +160,10 @@ def test_fixed_weights_give_the_same_frames_and_predictions(positions, monkeypat
             found = [encoder([clip])[0] for clip in clips], [network.predict(tokens, state) for _ in clips][0]  # noqa: RUF015
         torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
     torch.testing.assert_close(encoder(clips), expected[0], atol=1e-4, rtol=0)
+
+
+def test_the_length_for_the_progress_bar_leaves_a_pipe_unread(tmp_path):
+    soundfile.write(tmp_path / "a.flac", np.zeros(24_000), 8_000)
+    (tmp_path / "bad.wav").write_text("no audio")
+    os.mkfifo(tmp_path / "pipe.wav")  # opening it would wait for ever
+    assert [stated_seconds(tmp_path / name) for name in ("a.flac", "bad.wav", "pipe.wav", "none.wav")] == [3, 0, 0, 0]

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def transcribe(arguments: Namespace) -> int:
+    from asr.audio import stated_seconds
     from asr.files import write_text
     from asr.inference import open_recognizer
     from asr.inference.formats import FORMATS
@@ -26,7 +27,8 @@ def transcribe(arguments: Namespace) -> int:
     style, status, jobs = arguments.format, 0, _jobs(arguments)
     recognizer = open_recognizer(arguments.model, arguments.overrides, arguments.device)
     named = style == "text" and any(Path(item).is_dir() for item in arguments.audio)
-    with progress_bar(None, "audio heard", unit=" s", unit_scale=True, leave=False) as bar:
+    total = sum(stated_seconds(audio) for audio, _ in jobs)
+    with progress_bar(None, "audio heard", total=total or None, unit=" s", unit_scale=True, leave=False) as bar:
         results = recognizer.transcribe_each((audio for audio, _ in jobs), progress=bar.update)
         for result, (audio, target) in zip(results, jobs, strict=True):
             if isinstance(result, InputError):

@@ -1,15 +1,12 @@
 """A transcript as plain text, JSON, subtitles or CTM."""
 
-import html
 import json
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from asr.inference.subtitles import as_srt, as_vtt
 from asr.records import Transcript, Word
-
-CUE_CHARACTERS, CUE_SECONDS, CUE_PAUSE = 42, 6.0, 1.0
 
 
 def word_records(words: Iterable[Word]) -> list[dict[str, Any]]:
@@ -35,16 +32,6 @@ def as_ctm(audio: str, transcript: Transcript) -> str:
     )
 
 
-def as_srt(audio: str, transcript: Transcript) -> str:
-    """SRT has no escapes of its own, so an ampersand that starts none stays as it is."""
-    text = "".join(f"{number}\n{_cue(words, ',')}" for number, words in enumerate(_cues(transcript), 1))
-    return re.sub(r"&amp;(?!#?\w+;)", "&", text)
-
-
-def as_vtt(audio: str, transcript: Transcript) -> str:
-    return "WEBVTT\n\n" + "".join(_cue(words, ".") for words in _cues(transcript))
-
-
 FORMATS: dict[str, Callable[[str, Transcript], str]] = {
     "text": lambda audio, transcript: transcript.text + "\n",
     "json": as_json,
@@ -52,24 +39,3 @@ FORMATS: dict[str, Callable[[str, Transcript], str]] = {
     "vtt": as_vtt,
     "ctm": as_ctm,
 }
-
-
-def _cues(transcript: Transcript) -> Iterator[list[Word]]:
-    cue: list[Word] = []
-    for word in transcript.words:
-        too_wide = sum(len(w.word) + 1 for w in cue) + len(word.word) > CUE_CHARACTERS
-        if cue and (too_wide or word.end - cue[0].start > CUE_SECONDS or word.start - cue[-1].end > CUE_PAUSE):
-            yield cue
-            cue = []
-        cue.append(word)
-    if cue:
-        yield cue
-
-
-def _cue(words: list[Word], decimal_mark: str) -> str:
-    def clock(seconds: float) -> str:
-        whole, milliseconds = divmod(round(seconds * 1000), 1000)
-        return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{decimal_mark}{milliseconds:03}"
-
-    text = html.escape(" ".join(word.word for word in words), quote=False)  # players read tags in both formats
-    return f"{clock(words[0].start)} --> {clock(words[-1].end)}\n{text}\n\n"
