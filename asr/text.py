@@ -129,6 +129,9 @@ class Tokenizer:
         texts = ("".join(self.pieces[token.label] for token in group).replace(WORD_START, "") for group in groups)
         return tuple(self.word(t, group, frame_seconds, seconds) for t, group in zip(texts, groups, strict=True) if t)
 
+    def text(self, tokens: Sequence[Token]) -> str:
+        return " ".join(word.word for word in self.words(tokens, 0.0, 0.0))
+
     def word(self, text: str, tokens: Sequence[Token], frame_seconds: float, seconds: float) -> Word:
         """Word-start marks and punctuation are often written in a pause, so they do not time the word."""
         spoken = [token for token in tokens if self._is_spoken[token.label]] or tokens

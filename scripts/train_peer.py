@@ -99,7 +99,7 @@ def wer(model: NemoModel, tokenizer: Tokenizer, utterances: Sequence[Utterance])
         batch.audio = batch.audio.to(model.device)
         frames = [model.to_joint[0](row[:length]) for row, length in zip(*model.encode(batch), strict=True)]
         for utterance, (best,) in zip(group, search.decode(frames), strict=True):
-            texts[utterance.id] = " ".join(word.word for word in tokenizer.words(best.tokens, 0.0, 0.0))
+            texts[utterance.id] = tokenizer.text(best.tokens)
     model.train()
     return score({utterance.id: utterance.text for utterance in utterances}, texts).wer
 

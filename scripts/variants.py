@@ -141,7 +141,7 @@ def decode(
     texts = []
     for first in range(0, len(frames), SEARCHED_TOGETHER):
         for best, *_ in search.decode(frames[first : first + SEARCHED_TOGETHER]):
-            texts.append(" ".join(word.word for word in tokenizer.words(best.tokens, 0.0, 0.0)))
+            texts.append(tokenizer.text(best.tokens))
     return {utterance.id: text for utterance, text in zip(utterances, texts, strict=True)}
 
 

@@ -118,6 +118,16 @@ def test_a_source_without_a_trivial_joiner_is_tuned_with_the_full_loss(tmp_path,
     assert metrics(tmp_path / "run", "loss_trivial")
 
 
+@pytest.mark.parametrize(
+    ("setting", "added"), [("seed=0", False), ("loss=tdt", False), ("loss.ctc_weight=0.3", True), ("loss=ctc", True)]
+)
+def test_a_source_without_a_ctc_head_gets_one_only_on_request(tmp_path, run, tune, setting, added):
+    source = changed_copy(run, tmp_path / "source", ctc_head=False)
+    for steps in (1, 2):  # the second launch resumes
+        tune(source, str, f"trainer.max_steps={steps}", setting)
+        assert bool(metrics(tmp_path / "run", "loss_ctc")) == ("ctc.weight" in final_weights(tmp_path / "run")) == added
+
+
 def test_new_heads_learn_alike_whatever_the_size_of_the_frames(tmp_path, run, tune):
     settings = "finetune.freeze=[encoder]", "finetune.reset=[joint,trivial,ctc]", "trainer.gradient_clip_val=0"
     settings += "trainer.max_steps=6", *EVERY_STEP

@@ -7,7 +7,7 @@ import pytest
 import soundfile
 import torch
 import yaml
-from tones import PITCHES, speak, untrained
+from tones import LEARNS, PITCHES, speak, train_arguments, untrained
 
 import asr
 from asr.config import compose, plain
@@ -16,6 +16,7 @@ from asr.inference import Recognizer
 from asr.store.folder import build_network
 from asr.text import Tokenizer
 
+RUNS = [" ".join([word] * times) for word in PITCHES for times in range(1, 9)]
 SENTENCES = ["DO RE MI", "FA", "MI RE FA DO"]
 
 
@@ -41,8 +42,22 @@ def test_decode_writes_results_that_score_agrees_with(tmp_path, trained, data, a
 
 @pytest.mark.parametrize("trained", ["tdt"], indirect=True)
 def test_case_22_stateless_tdt_writes_a_word_as_often_as_it_is_said(trained):
-    texts = [" ".join([word] * times) for word in PITCHES for times in range(1, 9)]
-    assert [result.text for result in asr.load(trained).transcribe(map(speak, texts))] == texts
+    assert [result.text for result in asr.load(trained).transcribe(map(speak, RUNS))] == RUNS
+
+
+def test_case_22_stateless_rnnt_on_characters_learns_to_count(tmp_path, asr_command):
+    rng, rows = np.random.default_rng(0), ["audio,text"]
+    for index in range(128):
+        text = " ".join(rng.choice(RUNS, rng.integers(1, 3)))
+        soundfile.write(tmp_path / f"{index}.flac", speak(text, seed=index + 1), 16_000)
+        rows.append(f"{index}.flac,{text}")
+    (tmp_path / "train.csv").write_text("\n".join(rows))
+    asr_command("prepare", "table", tmp_path / "train.csv", tmp_path / "data")
+    own = "tokenizer.kind=char model.encoder.subsampling=4 trainer.max_epochs=10 data.train=[train] data.dev=[]"
+    asr_command(*train_arguments(tmp_path / "data", tmp_path / "run", *LEARNS, *own.split()))
+    results = asr.load(tmp_path / "run").transcribe(map(speak, RUNS))
+    wrong = [text for text, result in zip(RUNS, results, strict=True) if result.text != text]
+    assert len(wrong) <= 2  # where training ends depends on the processor's rounding
 
 
 @pytest.mark.parametrize(

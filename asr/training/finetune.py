@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from enum import Enum
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,6 +13,8 @@ from asr.errors import InputError, name_some
 from asr.inference.encoding import ClipEncoder
 from asr.models import Transducer
 from asr.store import StoredModel
+from asr.text import Tokenizer
+from asr.topology import Topology
 from asr.training.feed import Feed
 from asr.training.imitate import imitate_predictor
 from asr.training.step import training_setup
@@ -22,20 +25,34 @@ PARTS = ("frontend", "encoder", "predictor", "joint")
 # Their rows or outputs are labels, which mean something else in a new vocabulary even if it is as large.
 BY_VOCABULARY = ["predictor", "joint.predictor_projection", "joint.output", "trivial", "ctc"]
 READ_FRAMES = ["*.encoder_projection.weight", "ctc.weight"]
-NEW_TOPOLOGY, NO_MATCH = "for the new topology", "as the source has none of that shape"
+
+
+class Reset(Enum):
+    """Why a weight is not loaded, in the words of the report."""
+
+    ASKED = "on request"
+    VOCABULARY = "for the new vocabulary"
+    TOPOLOGY = "for the new topology"
+    EXTRA_ROWS = "for the new topology, but for the labels' and the blank's rows"
+    NO_MATCH = "as the source has none of that shape"
 
 
 def inherit(config: DictConfig, model: dict[str, Any], overrides: Sequence[str]) -> None:
     """Give `config` the stored `model`'s parts and topology, but for those that the command line chooses or changes."""
-    given = [override.lstrip("+").partition("=")[0] for override in overrides]
+    given = {override.lstrip("+").partition("=")[0] for override in overrides}
     if not any(key in ("loss", "experiment") or key.startswith("loss.topology") for key in given):
         config.loss.topology = config.model.topology = model["topology"]
-    if not (model["trivial_head"] or any(key in ("loss", "experiment", "loss.band") for key in given)):
+    if not (model["trivial_head"] or {"loss", "experiment", "loss.band"} & given):
         # A new trivial joiner's bands would force wrong alignments on a trained joint.
         config.loss.band, config.model.trivial_head = None, False
+    wants_ctc = (
+        config.loss.topology.kind == "ctc" or {"experiment", "loss.ctc_weight", "loss.consistency_weight"} & given
+    )
+    if not (model["ctc_head"] or wants_ctc):  # a new head's loss would swamp the trained joint's
+        config.loss.ctc_weight, config.model.ctc_head = 0.0, False
     for part in PARTS:
         if f"model/{part}" not in given:
-            own = {key: OmegaConf.select(config, key) for key in given if key.startswith(f"model.{part}.")}
+            own = {key: OmegaConf.select(config, key) for key in sorted(given) if key.startswith(f"model.{part}.")}
             config.model[part] = model[part]
             for key, value in own.items():
                 OmegaConf.update(config, key, value, force_add=True)
@@ -49,47 +66,51 @@ def load_weights(network: Transducer, origin: StoredModel, feed: Feed, reset: Se
     """
     if network.frontend.style != origin.config["frontend"]["style"]:
         raise InputError(f"{origin.source} was trained on other features; fine-tuning cannot change the front end")
-    own, same_vocabulary = network.state_dict(), feed.tokenizer.proto == origin.tokenizer.proto
-    additive = not hasattr(getattr(network, "joint", None), "output")
-    by_vocabulary = [*BY_VOCABULARY, *["joint"] * additive]
-    same_outputs = all(
-        getattr(network.topology, key) == (tuple(value) if isinstance(value, list) else value)
-        for key, value in origin.config["topology"].items()
-    )
-    asked = _matching(dict(network.named_parameters()), reset, "finetune.reset")
-    causes = {}
-    for name, weight in own.items():
-        if name in asked:
-            causes[name] = "on request"
-        elif not same_vocabulary and _matches(name, by_vocabulary):
-            causes[name] = "for the new vocabulary"
-        elif not same_outputs and _matches(name, ["joint" if additive else "joint.output"]):
-            causes[name] = NEW_TOPOLOGY
-        elif name not in origin.weights or origin.weights[name].shape != weight.shape:
-            causes[name] = NO_MATCH
+    own, causes = network.state_dict(), _resets(network, origin, feed.tokenizer, reset)
     loaded = {name: origin.weights[name] for name in own if name not in causes}
-    if not any(name.startswith("encoder.blocks") for name in [*loaded, *asked]):
+    if not any(name.startswith("encoder.blocks") and causes.get(name) in (None, Reset.ASKED) for name in own):
         raise InputError(f"none of the encoder's blocks in {origin.source} fit this model, so there is nothing to tune")
     network.load_state_dict(loaded, strict=False)
-    for name in (name for name, cause in causes.items() if cause == NEW_TOPOLOGY and name in origin.weights):
-        ours, theirs = own[name][: network.vocab_size + 1], origin.weights[name][: network.vocab_size + 1]
-        if ours.shape == theirs.shape and ("joint.encoder_projection.weight" in loaded or additive):
-            ours.copy_(theirs)
-            causes[name] += ", but for the labels' and the blank's rows"
+    for name in (name for name, cause in causes.items() if cause is Reset.EXTRA_ROWS):
+        own[name][: network.vocab_size + 1] = origin.weights[name][: network.vocab_size + 1]
 
     log.info("fine-tuning from %s\n  loaded: %s", origin.source, _summary(loaded, own))
     for cause in dict.fromkeys(causes.values()):
-        log.info("  reset %s: %s", cause, _summary([name for name in causes if causes[name] == cause], own))
+        log.info("  reset %s: %s", cause.value, _summary([name for name in causes if causes[name] is cause], own))
     if unused := [name for name in origin.weights if name not in own]:
         log.info("  not used: %s", _summary(unused, origin.weights))
-    new_predictor = any(cause == NO_MATCH for name, cause in causes.items() if name.startswith("predictor."))
+
+    new_predictor = any(cause is Reset.NO_MATCH for name, cause in causes.items() if name.startswith("predictor."))
     if new_predictor and {"joint.predictor_projection.bias", "joint.encoder_projection.weight"} <= loaded.keys():
         imitate_predictor(network, origin, feed)
-    fresh = (name for name, cause in causes.items() if not cause.endswith("rows"))
+    fresh = (name for name, cause in causes.items() if cause is not Reset.EXTRA_ROWS)
     gains = {name: 1 / network.encoder.output_scale() for name in fresh if _matches(name, READ_FRAMES)}
     for name, gain in gains.items():
         own[name].mul_(gain)
     return gains
+
+
+def _resets(network: Transducer, origin: StoredModel, tokenizer: Tokenizer, reset: Sequence[str]) -> dict[str, Reset]:
+    own, same_vocabulary = network.state_dict(), tokenizer.proto == origin.tokenizer.proto
+    additive = not hasattr(getattr(network, "joint", None), "output")
+    same_outputs = network.topology == Topology(**origin.config["topology"])
+    asked = _matching(dict(network.named_parameters()), reset, "finetune.reset")
+    causes = {}
+    for name, weight in own.items():
+        if name in asked:
+            causes[name] = Reset.ASKED
+        elif not same_vocabulary and _matches(name, [*BY_VOCABULARY, *["joint"] * additive]):
+            causes[name] = Reset.VOCABULARY
+        elif not same_outputs and _matches(name, ["joint" if additive else "joint.output"]):
+            causes[name] = Reset.TOPOLOGY
+        elif name not in origin.weights or origin.weights[name].shape != weight.shape:
+            causes[name] = Reset.NO_MATCH
+    if additive or "joint.encoder_projection.weight" not in causes:  # the output layer's inputs still mean the same
+        labels = slice(network.vocab_size + 1)
+        for name in (name for name, cause in causes.items() if cause is Reset.TOPOLOGY and name in origin.weights):
+            if own[name][labels].shape == origin.weights[name][labels].shape:
+                causes[name] = Reset.EXTRA_ROWS
+    return causes
 
 
 def freeze(network: Transducer, patterns: Sequence[str]) -> None:

@@ -87,7 +87,7 @@ def _nemo(device: torch.device) -> Transcribe:
     model = NemoParakeet(stored.build().to(device), safetensors.torch.load_file(stored.source / "model.safetensors"))
 
     def text(labels: list[int]) -> str:
-        return " ".join(word.word for word in stored.tokenizer.words([Token(y, 0, 0, 0) for y in labels], 1, 1))
+        return stored.tokenizer.text([Token(y, 0, 0, 0) for y in labels])
 
     return lambda clips: [text(labels) for labels in model(clips)]
 
