@@ -13,6 +13,7 @@ import torch
 from tones import speak, untrained
 
 import asr
+from asr import progress
 from asr.audio import stated_seconds
 from asr.inference import encoding, recognizer, windows
 from asr.models import subsampling
@@ -167,3 +168,13 @@ def test_the_length_for_the_progress_bar_leaves_a_pipe_unread(tmp_path):
     (tmp_path / "bad.wav").write_text("no audio")
     os.mkfifo(tmp_path / "pipe.wav")  # opening it would wait for ever
     assert [stated_seconds(tmp_path / name) for name in ("a.flac", "bad.wav", "pipe.wav", "none.wav")] == [3, 0, 0, 0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_progress_stops_at_a_total_that_was_too_low(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "DELAY_SECONDS", 0)
+    with progress.audio_bar("heard", 10.0) as bar:
+        for _ in range(3):
+            bar.update(3.45)
+        bar.refresh()
+    assert "heard: 100%" in capsys.readouterr().err

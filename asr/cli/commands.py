@@ -148,6 +148,8 @@ def export(arguments: Namespace) -> None:
 
     difference = export(open_model(arguments.model), arguments.out, arguments.int8, arguments.chunk_ms)
     print(f"exported to {arguments.out}; relative difference from PyTorch {difference:.1e}")
+    if arguments.int8:
+        log.info("That is on noise, where int8 strays far more than on speech. `asr decode` gives this folder's WER.")
 
 
 def align(arguments: Namespace) -> int:

@@ -22,13 +22,12 @@ def transcribe(arguments: Namespace) -> int:
     from asr.files import write_text
     from asr.inference import open_recognizer
     from asr.inference.formats import FORMATS
-    from asr.progress import print_beside, progress_bar
+    from asr.progress import audio_bar, print_beside
 
     style, status, jobs = arguments.format, 0, _jobs(arguments)
     recognizer = open_recognizer(arguments.model, arguments.overrides, arguments.device)
     named = style == "text" and any(Path(item).is_dir() for item in arguments.audio)
-    total = sum(stated_seconds(audio) for audio, _ in jobs)
-    with progress_bar(None, "audio heard", total=total or None, unit=" s", unit_scale=True, leave=False) as bar:
+    with audio_bar("audio heard", sum(stated_seconds(audio) for audio, _ in jobs)) as bar:
         results = recognizer.transcribe_each((audio for audio, _ in jobs), progress=bar.update)
         for result, (audio, target) in zip(results, jobs, strict=True):
             if isinstance(result, InputError):

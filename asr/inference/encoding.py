@@ -79,6 +79,8 @@ class ClipEncoder:
             with suppress(FileNotFoundError, safetensors.SafetensorError):
                 encoded[index] = safetensors.torch.load(path.read_bytes())["frames"].to(network.device)
                 self.reused += 1
+                if progress:
+                    progress(len(clips[index]) / SAMPLE_RATE)
         waiting = sorted(set(range(len(clips))) - encoded.keys(), key=lambda index: -len(clips[index]))
         budget = BATCH_SECONDS["cpu" if network.device.type == "cpu" else "cuda"] * SAMPLE_RATE
         while waiting:

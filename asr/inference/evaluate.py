@@ -14,7 +14,7 @@ from asr.errors import InputError
 from asr.files import write_json, write_text
 from asr.inference.formats import as_record
 from asr.inference.recognizer import Recognizer, open_recognizer
-from asr.progress import progress_bar
+from asr.progress import audio_bar
 from asr.ranks import from_all_ranks, rank_and_count
 from asr.records import Transcript, Utterance
 from asr.scoring import score
@@ -46,11 +46,11 @@ def transcripts_for(
     """By id. Each rank decodes a share and gets the whole. An unreadable file is an error, not a lower WER."""
     rank, ranks = rank_and_count()
     share, own = sorted(utterances, key=lambda utterance: -utterance.duration)[rank::ranks], {}
-    results = progress_bar(recognizer.transcribe_each(share), label, total=len(share), disable=not label or rank > 0)
-    for result, utterance in zip(results, share, strict=True):
-        own[utterance.id] = result
-        if isinstance(result, InputError):
-            break
+    with audio_bar(label, sum(utterance.duration for utterance in share), disable=not label or rank > 0) as bar:
+        for result, utterance in zip(recognizer.transcribe_each(share, progress=bar.update), share, strict=True):
+            own[utterance.id] = result
+            if isinstance(result, InputError):
+                break
     found: dict[str, Any] = {key: result for part in from_all_ranks(own) for key, result in part.items()}
     for key, result in found.items():
         if isinstance(result, InputError):

@@ -133,6 +133,7 @@ def _fit(trainer: lightning.Trainer, module: TransducerModule, dev: list[Utteran
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", ".*(LeafSpec|length of .DataLoader).*")
+        warnings.filterwarnings("ignore", "Grad strides do not match")  # they differ only along sizes of 1
         trainer.fit(module)
 
     finished = module.fraction() >= 1
