@@ -75,7 +75,7 @@ def test_a_wrong_graph_fails_the_check_and_leaves_the_earlier_export(tmp_path, m
 
 
 def test_export_refuses_to_overwrite_other_files_or_export_twice(tmp_path, run, asr_command):
-    assert "holds more than an earlier export" in asr_command("export", run, run / "model", status=1).err
+    assert "was not written by `asr export`" in asr_command("export", run, run / "model", status=1).err
     for _ in range(2):
         asr_command("export", run, tmp_path / "out")
     assert "only runs" in asr_command("export", tmp_path / "out", tmp_path / "again", status=1).err

@@ -146,7 +146,9 @@ def export(arguments: Namespace) -> None:
     from asr.export import export
     from asr.store import open_model
 
-    difference = export(open_model(arguments.model), arguments.out, arguments.int8, arguments.chunk_ms)
+    difference = export(
+        open_model(arguments.model), arguments.out, arguments.int8, arguments.chunk_ms, arguments.replace
+    )
     print(f"exported to {arguments.out}; relative difference from PyTorch {difference:.1e}")
     if arguments.int8:
         log.info("That is on noise, where int8 strays far more than on speech. `asr decode` gives this folder's WER.")
@@ -196,5 +198,5 @@ def plan(arguments: Namespace) -> None:
 def average(arguments: Namespace) -> None:
     from asr.store.average import average_models
 
-    sources = average_models(arguments.models, arguments.out, arguments.last)
+    sources = average_models(arguments.models, arguments.out, arguments.last, arguments.replace)
     print(f"{arguments.out} is the mean of {', '.join(map(str, sources))}")

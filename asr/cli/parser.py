@@ -10,6 +10,7 @@ SEARCH_HELP = "search settings: decoder=greedy|modified_beam|beam, decoder.beam=
 NORMALISERS = ["plain", "whisper", "none"]
 NORMALISER_HELP = "plain (the default) ignores case and punctuation; whisper is the English one of leaderboards"
 DEVICE_HELP = "cpu, cuda or cuda:N (default: a GPU if there is one)"
+REPLACE_HELP = "also replace what this command wrote there from another source"
 OVERRIDE = re.compile(r"[+~]*[A-Za-z_][\w./]*=")
 
 
@@ -134,7 +135,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     sub.add_argument(
         "model", metavar="MODEL", type=Path, help="a run folder, checkpoint, model folder or Hugging Face id"
     )
-    sub.add_argument("out", metavar="OUT", type=Path, help="a new or empty folder, or an earlier export to replace")
+    sub.add_argument("out", metavar="OUT", type=Path, help="a new or empty folder, or an earlier export of it")
     sub.add_argument("--int8", action="store_true", help="store the encoder's matrices in 8 bits")
     sub.add_argument(
         "--chunk-ms", type=int, metavar="MS", help="for a streaming model (default: about 320; 0: offline)"
@@ -159,7 +160,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         "average", "average the weights of several models", "runs/an4 models/an4 --last 3", "a.ckpt b.ckpt out"
     )
     sub.add_argument("models", nargs="+", metavar="MODEL", type=Path, help="checkpoints, model folders or run folders")
-    sub.add_argument("out", metavar="OUT", type=Path, help="a new model folder")
+    sub.add_argument("out", metavar="OUT", type=Path, help="a new or empty folder, or an earlier mean of these")
     sub.add_argument(
         "--last", type=int, metavar="N", help="of one run folder, its last N checkpoints (default: all kept)"
     )
@@ -174,6 +175,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     sub.add_argument("--seconds", type=float, default=15, help="length of each clip (default: 15)")
     sub.add_argument("--labels", type=int, help="labels per clip (default: 5 a second, or 15 for characters)")
     sub.add_argument("--json", action="store_true", help="print the figures as JSON, in bytes")
+
+    for name in ("export", "average"):
+        group.choices[name].add_argument("--replace", action="store_true", help=REPLACE_HELP)
 
     if not argv or argv[0] not in group.choices:
         parser.parse_args(argv or ["--help"])

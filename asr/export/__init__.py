@@ -1,38 +1,51 @@
 """ONNX export, in the layout that sherpa-onnx reads for NeMo-style transducers."""
 
 import logging
-import shutil
 from pathlib import Path
 
 from asr.errors import InputError
 from asr.export.check import check_export, check_int8, check_text
 from asr.export.graphs import GRAPHS, LARGE_WEIGHTS, sherpa_obstacle, write_graphs
 from asr.export.int8 import quantise
-from asr.files import atomic
 from asr.inference.chunks import chunk_frames
-from asr.store import StoredModel, is_exported
-from asr.store.folder import CONFIG, TOKENIZER, write_description
+from asr.ownership import Origin, Outputs, Status
+from asr.store import StoredModel, is_exported, model_input
+from asr.store.folder import CONFIG, TOKENIZER, read_description, write_description
 
 log = logging.getLogger(__name__)
 
-FILES = {*GRAPHS, LARGE_WEIGHTS, "tokens.txt", CONFIG, TOKENIZER}
+FILES = [*GRAPHS, LARGE_WEIGHTS, "tokens.txt", CONFIG, TOKENIZER]
 
 
-def export(model: StoredModel, out: Path, int8: bool = False, chunk_ms: int | None = None) -> float:
+def claim_export(out: Path, model: Path, replace: bool = False) -> Outputs:
+    """Refuses `out` unless it is new, empty, or an earlier export of this model."""
+
+    def recognise(name: str) -> Status:
+        try:
+            read_description(out)
+        except (InputError, OSError):
+            return Status.FOREIGN
+        return Status.STALE if name in FILES and is_exported(out) else Status.FOREIGN
+
+    outputs = Outputs(out, "export", replace, recognise)
+    outputs.claim_folder(FILES, Origin([model_input(model)]))
+    return outputs
+
+
+def export(
+    model: StoredModel, out: Path, int8: bool = False, chunk_ms: int | None = None, replace: bool = False
+) -> float:
     """Write and check the folder `out`. Returns its difference from PyTorch, relative to its outputs.
 
     A model that can stream is exported so, unless `chunk_ms` is 0.
     """
-    others = sorted(path.name for path in out.iterdir() if path.name not in FILES) if out.is_dir() else []
-    if out.exists() and (others or not out.is_dir() or (any(out.iterdir()) and not is_exported(out))):
-        raise InputError(f"{out} exists and holds more than an earlier export; choose a new or empty folder")
+    outputs = claim_export(out, Path(model.source), replace)
     network = model.build()
     if network.topology.kind == "ctc":
         raise InputError(f"{model.source} is a CTC model, and export writes a transducer's three graphs")
     chunk = chunk_frames(network, chunk_ms) if chunk_ms or (network.chunks and chunk_ms is None) else 0
     obstacle = sherpa_obstacle(network, chunk)
-    with atomic(out) as folder:
-        folder.mkdir()
+    with outputs.replacing() as folder:
         write_description(folder, model)
         pieces = [*model.tokenizer.pieces, "<blk>"]
         (folder / "tokens.txt").write_text(
@@ -47,7 +60,6 @@ def export(model: StoredModel, out: Path, int8: bool = False, chunk_ms: int | No
             log.info("quantising")
             quantise(folder)
             difference = check_int8(network, folder)
-        shutil.rmtree(out, ignore_errors=True)
     if obstacle:
         log.warning("sherpa-onnx cannot run this export, because %s. `asr transcribe` and `asr decode` can.", obstacle)
     elif network.frontend.style == "parakeet":

@@ -4,12 +4,13 @@ import re
 from pathlib import Path
 
 from asr.errors import InputError
+from asr.ownership import Input
 from asr.store import parakeet
 from asr.store.checkpoint import CHECKPOINTS, load_checkpoint, newest_checkpoint
 from asr.store.folder import CONFIG, MODEL, TOKENIZER, WEIGHTS, StoredModel, load_folder, read_description
 from asr.text import Tokenizer
 
-__all__ = ["StoredModel", "is_exported", "open_model", "open_tokenizer"]
+__all__ = ["StoredModel", "is_exported", "model_input", "open_model", "open_tokenizer"]
 
 
 def is_exported(path: Path) -> bool:
@@ -37,10 +38,26 @@ def open_tokenizer(path: Path) -> Tokenizer:
     return read_description(path)[1] if is_exported(path) else open_model(path).tokenizer
 
 
-def _download(path: Path) -> Path:
+def model_input(path: Path) -> Input:
+    """A model as the source of a result. A run is one source, whichever of its checkpoints or models is named."""
+    if _is_hub_id(path):
+        return Input(path.as_posix())
+    path = path.absolute()
+    if path.parent.name == CHECKPOINTS:
+        return Input(path.parent.parent)
+    is_of_a_run = path.name.partition("-step-")[0] == MODEL and (path.parent / CHECKPOINTS).is_dir()
+    return Input(path.parent if is_of_a_run else path)
+
+
+def _is_hub_id(path: Path) -> bool:
     """A name is an id only if it has the form owner/name and no folder here has the owner's name."""
+    is_like_one = re.fullmatch(r"\w[\w-]*/\w[\w.-]*", path.as_posix()) and path.suffix != ".ckpt"
+    return bool(is_like_one) and not Path(path.parts[0]).exists()
+
+
+def _download(path: Path) -> Path:
     name = path.as_posix()
-    if not re.fullmatch(r"\w[\w-]*/\w[\w.-]*", name) or path.parent.exists() or path.suffix == ".ckpt":
+    if not _is_hub_id(path):
         raise InputError(f"model {path} does not exist")
     import huggingface_hub
 
