@@ -1,5 +1,6 @@
 """Any common audio file as mono float32 samples."""
 
+import hashlib
 import logging
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asr.errors import InputError
-from asr.records import SAMPLE_RATE, Utterance
+from asr.records import SAMPLE_RATE, Channel, Utterance
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,12 @@ class AudioInfo(NamedTuple):
     channels: int
     samples: int
     cut_short: bool
+    digest: str  # of its samples in 16 bits, so it is the same in any lossless format
+
+
+class AudioFormat(NamedTuple):
+    rate: int
+    channels: int
 
 
 def audio_files(folder: Path) -> list[Path]:
@@ -53,9 +60,9 @@ def stream_audio(
     rate: int = SAMPLE_RATE,
     start: float = 0.0,
     duration: float | None = None,
-    channel: int | None = None,
+    channel: Channel = None,
 ) -> Iterator[Samples]:
-    """Pieces in [-1, 1] at `rate`, of one channel or the mean of all. The decoded length counts, not the header's."""
+    """Pieces in [-1, 1] at `rate`, of one channel or a mean. The decoded length counts, not the header's."""
     with _open(path) as container:
         left = sys.maxsize if duration is None else round(duration * rate)
         for piece in _decode(container, rate, start, channel):
@@ -103,9 +110,21 @@ def measure_audio(path: str | PathLike[str]) -> AudioInfo:
     """Decodes the whole file, in constant memory, so that damage anywhere in it is found."""
     with _open(path) as container:
         stream = container.streams.audio[0]
-        samples = sum(frame.samples for frame in container.decode(stream))
+        samples, digest = 0, hashlib.sha256()
+        converter = av.AudioResampler(format="s16", threads=1)
+        for frame in chain(container.decode(stream), [None]):
+            for piece in converter.resample(frame):
+                samples += piece.samples
+                digest.update(memoryview(piece.planes[0])[: 2 * piece.samples * piece.layout.nb_channels])
         rate, channels = stream.codec_context.sample_rate, stream.codec_context.channels
-        return AudioInfo(rate, channels, samples, _is_cut_short(Path(path), container, samples / max(rate, 1)))
+        cut_short = _is_cut_short(Path(path), container, samples / max(rate, 1))
+        return AudioInfo(rate, channels, samples, cut_short, digest.hexdigest()[:16])
+
+
+def stated_format(path: str | PathLike[str]) -> AudioFormat:
+    with _open(path) as container:
+        codec = container.streams.audio[0].codec_context
+        return AudioFormat(codec.sample_rate, codec.channels)
 
 
 def stated_seconds(path: str | PathLike[str]) -> float:
@@ -146,7 +165,7 @@ def _open(path: str | PathLike[str]) -> Iterator[av.container.InputContainer]:
         raise InputError(f"cannot read {path}: its rate or channels change part of the way through") from None
 
 
-def _decode(container: av.container.InputContainer, rate: int, start: float, channel: int | None) -> Iterator[Samples]:
+def _decode(container: av.container.InputContainer, rate: int, start: float, channel: Channel) -> Iterator[Samples]:
     stream = container.streams.audio[0]
     origin = float((stream.start_time or 0) * (stream.time_base or 0))
     if seeks := start > SEEK_MARGIN:
@@ -159,5 +178,10 @@ def _decode(container: av.container.InputContainer, rate: int, start: float, cha
             early, seeks = max(round((start + origin - (frame.time or 0.0)) * rate), 0), False
         for piece in resampler.resample(frame):
             channels = piece.to_ndarray()
-            yield (channels.mean(0) if channel is None and len(channels) > 1 else channels[channel or 0])[early:]
+            if channel is not None:
+                wanted = list(channel) if isinstance(channel, tuple) else [channel]
+                if max(wanted) >= len(channels):
+                    raise InputError(f"{container.name} has no channel {max(wanted)}, counting from 0")
+                channels = channels[wanted]
+            yield (channels.mean(0) if len(channels) > 1 else channels[0])[early:]
             early = max(early - piece.samples, 0)

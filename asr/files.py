@@ -13,9 +13,12 @@ from asr.errors import InputError
 
 def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text (it holds zero bytes); save it as UTF-8")
+    return text
 
 
 def require_folder(path: Path) -> Path:
@@ -55,7 +58,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file's name may not be UTF-8
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 SAMPLE_RATE = 16_000
 MIN_SAMPLES = SAMPLE_RATE // 10  # no word is shorter
 
+Channel = int | tuple[int, ...] | None  # one, the mean of several, or the mean of all
+
 
 class Utterance(NamedTuple):
     """One transcribed clip: `duration` seconds of the file `audio`, from `start`, or all of it if that is None."""
@@ -16,7 +18,7 @@ class Utterance(NamedTuple):
     duration: float = 0.0
     start: float | None = None
     speaker: str | None = None
-    channel: int | None = None  # None mixes them all
+    channel: Channel = None
 
 
 class Token(NamedTuple):

@@ -47,7 +47,7 @@ def test_tables_as_people_save_them(prepare, saved):
 @pytest.mark.parametrize(("word", "split"), [("Training", "train"), ("validation", "dev"), ("testing", "test")])
 def test_a_file_name_and_a_cell_name_a_split_alike(prepare, word, split):
     assert list(prepare("table", f"{word}.csv", "audio,text\nclips/a.wav,x\n")[0]) == [split]
-    assert list(prepare("table", "t.csv", f"audio,text,split\nclips/a.wav,x,{word}\n")[0]) == [split]
+    assert list(prepare("table", "t.csv", f"audio,text,split\nclips/a.wav,x,{word}\n", "--replace")[0]) == [split]
 
 
 def test_a_stray_quote_swallows_no_row(prepare):

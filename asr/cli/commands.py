@@ -43,33 +43,41 @@ def prepare(arguments: Namespace) -> None:
 
     kind, path = arguments.kind, arguments.source
     own = {"table": table.table, "nemo": manifests.nemo, "lhotse": manifests.lhotse, "kaldi": manifests.kaldi}
+    known = {
+        "librispeech": sources.librispeech,
+        "an4": sources.an4,
+        "musan": sources.musan,
+        "commonvoice": table.common_voice,
+    }
     if arguments.split and kind not in own:
         raise InputError(f"{kind} has its own splits, so it takes no --split")
     if arguments.download:
         if kind != "librispeech":
             raise InputError("--download is for librispeech only")
         sources.download_librispeech(path, arguments.download)
-    source = (
-        own[kind](path, arguments.split or manifests.split_named(path)) if kind in own else getattr(sources, kind)(path)
-    )
-    _store(kind, source, arguments.data, arguments.skip_bad)
+    source = own[kind](path, arguments.split) if kind in own else known[kind](path)
+    _store(kind, source, arguments.data, arguments.skip_bad, arguments.replace, named=bool(arguments.split))
 
 
-def _store(kind: str, source: "Source", folder: Path, skip_bad: bool = False) -> None:
+def _store(
+    kind: str, source: "Source", folder: Path, skip_bad: bool = False, replace: bool = False, named: bool = False
+) -> None:
     from asr.data.corpus import Corpus
-    from asr.data.prepare import REJECTIONS_SHOWN, prepare
-    from asr.files import write_text
+    from asr.data.overlap import overlap_warning
+    from asr.data.prepare import OVERLAP, REJECTED, REJECTIONS_SHOWN, prepare
+    from asr.data.splits import is_held_out
 
-    rejected = [f"{row.split} {row.where}: {row.cause}" for row in prepare(kind, source, folder)]
-    for split, info in Corpus(folder).splits.items():
+    rejected = prepare(kind, source, folder, replace, named)
+    corpus = Corpus(folder)
+    for split, info in corpus.splits.items():
         partial = f" of {info.expected_utterances:,} (partial split)" if info.partial else ""
         print(f"{split}: {info.utterances:,} utterances{partial}, {info.seconds / 3600:.2f} h")
-    report = folder / "rejected.txt"
-    report.unlink(missing_ok=True)
+    for split, info in corpus.splits.items():
+        if training := [other for other in info.shared or () if not is_held_out(other)]:
+            log.warning("%s All are listed in %s.", overlap_warning(corpus, training, split), folder / OVERLAP)
     if rejected:
-        write_text(report, "\n".join(rejected) + "\n")
-        log.warning("\n".join(rejected[:REJECTIONS_SHOWN]))
-        summary = f"{len(rejected):,} left out and listed in {report}; the rest are ready in {folder}"
+        log.warning("\n".join(row.line for row in rejected[:REJECTIONS_SHOWN]))
+        summary = f"{len(rejected):,} left out and listed in {folder / REJECTED}; the rest are ready in {folder}"
         if not skip_bad:
             raise InputError(f"{summary} (--skip-bad accepts this)")
         log.warning(summary)

@@ -42,13 +42,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         "librispeech corpora/LibriSpeech data/librispeech",
         "librispeech corpora data/librispeech --download train-clean-5,dev-clean,test-clean,test-other",
         "an4 corpora/an4 data/an4",
-        "table calls.csv data/calls --split train",
+        "commonvoice cv-corpus/en data/cv",
+        "table calls.xlsx data/calls --split train",
         "kaldi kaldi/data/dev data/calls",
     )
     sub.add_argument(
         "kind",
         metavar="KIND",
-        choices=["librispeech", "an4", "musan", "table", "nemo", "lhotse", "kaldi"],
+        choices=["librispeech", "an4", "musan", "commonvoice", "table", "nemo", "lhotse", "kaldi"],
         help="%(choices)s",
     )
     sub.add_argument("source", metavar="SOURCE", type=Path, help="the corpus's folder, or a table or manifest")
@@ -57,7 +58,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         "--download", metavar="SPLITS", type=_names, help="first fetch these LibriSpeech splits from OpenSLR"
     )
     sub.add_argument(
-        "--split", help="for your own data (default: train, dev or test if SOURCE's name says so, else train)"
+        "--split", help="for your own data (default: train, dev or test if SOURCE or its folder says so, else train)"
     )
     sub.add_argument("--skip-bad", action="store_true", help="exit with status 0 even if utterances were left out")
 
@@ -176,7 +177,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     sub.add_argument("--labels", type=int, help="labels per clip (default: 5 a second, or 15 for characters)")
     sub.add_argument("--json", action="store_true", help="print the figures as JSON, in bytes")
 
-    for name in ("export", "average"):
+    for name in ("prepare", "export", "average"):
         group.choices[name].add_argument("--replace", action="store_true", help=REPLACE_HELP)
 
     if not argv or argv[0] not in group.choices:

@@ -2,46 +2,50 @@
 
 import gzip
 import json
+import logging
 import re
+import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from asr.data.rows import SPLIT_NAMES, Listing, seconds
+from asr.data.columns import is_like_a_time_or_channel, seconds
+from asr.data.rows import Listing, split_named
 from asr.data.sources import Source
-from asr.errors import InputError
+from asr.errors import InputError, name_some
 from asr.files import read_text, require_folder
 
-
-def split_named(path: Path) -> str:
-    """The split that a name such as `test_manifest.json` speaks of, or else train."""
-    words = re.split(r"[^a-z]+", path.absolute().name.lower())
-    return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
+log = logging.getLogger(__name__)
 
 
-def nemo(path: Path, split: str) -> Source:
-    """JSON lines with `audio_filepath` and `text`. With an `offset`, the row is a segment of `duration`."""
-    listing = Listing(path.parent, split)
-    for where, line in _lines(path):
+def nemo(path: Path, split: str | None = None) -> Source:
+    """JSON lines with `audio_filepath` and `text`. As in NeMo, a row is `duration` seconds from its `offset` or 0."""
+    listing, fields = Listing(path, split or split_named(path)), set[str]()
+    for where, row in _json_rows(path, listing):
+        fields.update(row)
         with listing.row(where):
-            row = _json_object(line)
-            start, duration = (seconds(row.get(name), name) for name in ("offset", "duration"))
-            speaker = str(row["speaker"]) if "speaker" in row else None
-            listing.add(row["audio_filepath"], row["text"], None, start, duration or None, speaker)
-    return listing.source()
+            listing.add(
+                audio=row["audio_filepath"],
+                text=row["text"],
+                start=seconds(row.get("offset"), "offset"),
+                duration=seconds(row.get("duration"), "duration") or None,
+                speaker=row.get("speaker"),
+            )
+    if unused := sorted(filter(is_like_a_time_or_channel, fields - {"offset", "duration"})):
+        log.warning("%s: fields that NeMo does not read either, and that are not used: %s", path, name_some(unused))
+    return replace(listing.source(), durations_cut=True)
 
 
-def lhotse(path: Path, split: str) -> Source:
+def lhotse(path: Path, split: str | None = None) -> Source:
     """A cut manifest, or a supervision manifest with its recordings beside it. Each supervision is an utterance."""
-    listing, recordings = Listing(path.parent, split), {}
+    listing, recordings = Listing(path, split or split_named(path)), {}
     if "supervisions" in path.name:
-        for where, line in _lines(path.with_name(path.name.replace("supervisions", "recordings"))):
+        for where, recording in _json_rows(path.with_name(path.name.replace("supervisions", "recordings")), listing):
             with listing.row(where):
-                recording = _json_object(line)
                 recordings[recording["id"]] = recording
-    for where, line in _lines(path):
+    for where, row in _json_rows(path, listing):
         with listing.row(where):
-            row = _json_object(line)
             if "tracks" in row:
                 raise InputError("it is a mixed cut; save its audio with Lhotse first")
             is_cut = "supervisions" in row
@@ -50,30 +54,40 @@ def lhotse(path: Path, split: str) -> Source:
             for supervision in row["supervisions"] if is_cut else [row]:
                 with listing.row(f"{where} ({supervision['id']})"):
                     recording = row["recording"] if is_cut else recordings[supervision["recording_id"]]
-                    _add_supervision(listing, supervision, recording, row["start"] if is_cut else 0.0)
+                    _add_supervision(listing, supervision, recording, row if is_cut else {})
     return listing.source()
 
 
-def _add_supervision(listing: Listing, supervision: dict[str, Any], recording: dict[str, Any], offset: float) -> None:
-    if recording.get("transforms"):
-        raise InputError("its recording has transforms, such as a change of speed; give the original")
-    channel = supervision.get("channel", 0)
+def _add_supervision(
+    listing: Listing, supervision: dict[str, Any], recording: dict[str, Any], cut: dict[str, Any]
+) -> None:
+    # All audio is resampled when it is read, and that moves no times.
+    if transforms := [step["name"] for step in recording.get("transforms") or () if step["name"] != "Resample"]:
+        raise InputError(f"its recording has transforms ({', '.join(transforms)}); give the original")
+    channel = cut["channel"] if isinstance(cut.get("channel"), int) else supervision.get("channel", 0)
     wanted = set(channel) if isinstance(channel, list) else {channel}
     source = next((source for source in recording["sources"] if wanted <= set(source["channels"])), None)
     if source is None or source["type"] != "file":
         raise InputError("its audio is not one plain file")
-    within = source["channels"].index(min(wanted)) if len(wanted) == 1 else None
-    segment = offset + supervision["start"], supervision["duration"]
-    listing.add(source["source"], supervision["text"], supervision["id"], *segment, supervision.get("speaker"), within)
+    within = tuple(sorted(map(source["channels"].index, wanted)))
+    listing.add(
+        audio=source["source"],
+        text=supervision["text"],
+        key=str(supervision["id"]),
+        start=seconds(round(cut.get("start", 0) + supervision["start"], 8), "start"),
+        duration=seconds(supervision["duration"], "duration"),
+        speaker=supervision.get("speaker"),
+        channel=within if len(within) > 1 else within[0],
+    )
 
 
-def kaldi(folder: Path, split: str) -> Source:
+def kaldi(folder: Path, split: str | None = None) -> Source:
     """A data directory: `wav.scp` and `text`, and `segments` and `utt2spk` if it has them."""
-    listing = Listing(require_folder(folder), split)
+    listing = Listing(require_folder(folder), split or split_named(folder))
 
     def read(name: str, required: bool = False) -> dict[str, str]:
         entries: dict[str, str] = {}
-        for where, line in _lines(folder / name) if required or (folder / name).exists() else ():
+        for where, line in _lines(folder / name, _text(folder / name)) if required or (folder / name).exists() else ():
             key, *rest = line.split(maxsplit=1)
             with listing.row(where):
                 if key in entries:
@@ -93,7 +107,8 @@ def kaldi(folder: Path, split: str) -> Source:
                 if len(fields := segments[key].split()) != 3:
                     raise InputError("its line in segments must be: id recording start end")
                 recording, start = fields[0], seconds(fields[1], "start")
-                duration = None if float(fields[2]) == -1 else float(fields[2]) - float(start or 0)
+                if not re.fullmatch(r"-1(\.0*)?", fields[2]):  # which means the recording's end
+                    duration = (seconds(fields[2], "end") or 0.0) - (start or 0.0)
             if recording not in files:
                 raise InputError(f"its recording '{recording}' is missing from wav.scp")
             listing.add(_scp_file(files[recording]), texts[key], key, start, duration, speakers.get(key))
@@ -109,20 +124,37 @@ def _scp_file(entry: str) -> str:
     return entry
 
 
-def _lines(path: Path) -> Iterator[tuple[str, str]]:
-    """(file and line number, line) for each line that is not empty."""
+def _text(path: Path) -> str:
     try:
-        text = gzip.decompress(path.read_bytes()).decode() if path.suffix == ".gz" else read_text(path)
-    except (gzip.BadGzipFile, EOFError, UnicodeDecodeError) as error:
+        return gzip.decompress(path.read_bytes()).decode("utf-8-sig") if path.suffix == ".gz" else read_text(path)
+    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeDecodeError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
+
+
+def _lines(path: Path, text: str) -> Iterator[tuple[str, str]]:
+    """(file and line number, line) for each line that is not empty."""
     return ((f"{path}, line {number}", line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
 
 
-def _json_object(line: str) -> dict[str, Any]:
+def _json_rows(path: Path, listing: Listing) -> Iterator[tuple[str, dict[str, Any]]]:
+    """(place, object) for a file of one JSON object a line, or of one array of them. `listing` rejects the rest."""
+    text = _text(path)
+    is_array = bool(re.match(r"\s*\[", text))
+    if is_array:
+        try:
+            items = ((f"{path}, item {number}", item) for number, item in enumerate(_parse(text), 1))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+    for where, item in items if is_array else _lines(path, text):
+        with listing.row(where):
+            row = item if is_array else _parse(item)
+            if not isinstance(row, dict):
+                raise InputError("it is not one JSON object")
+            yield where, row
+
+
+def _parse(text: str) -> Any:
     try:
-        row = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise InputError(f"it is not one JSON object ({error.msg} at column {error.colno})") from None
-    if not isinstance(row, dict):
-        raise InputError("it is not one JSON object")
-    return row
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not one JSON value ({error})") from None

@@ -2,8 +2,12 @@
 
 import csv
 import re
+import tarfile
+import tempfile
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +15,8 @@ import soundfile
 
 from asr.audio import read_audio
 from asr.errors import InputError
-from asr.files import atomic, read_text, require_folder
+from asr.files import read_text, require_folder
+from asr.ownership import Origin, Outputs, Status
 from asr.records import SAMPLE_RATE, Utterance
 
 OPENSLR = "https://www.openslr.org/resources"
@@ -26,6 +31,7 @@ LIBRISPEECH_SIZES = {
     "test-clean": 2_620,
     "test-other": 2_939,
 }
+MINI_LIBRISPEECH = ("train-clean-5", "dev-clean-2")
 AN4_DEV_EVERY = 10  # every tenth training speaker, in order of name
 DEMO_CORPUS = Path(__file__).with_name("demo_corpus")
 
@@ -35,28 +41,42 @@ class Rejected(NamedTuple):
     where: str  # an utterance id, or a file and line
     cause: str
 
+    @property
+    def line(self) -> str:
+        return " ".join(f"{self.split} {self.where}: {self.cause}".splitlines())
+
 
 @dataclass
 class Source:
     splits: dict[str, list[Utterance]]
     published_sizes: dict[str, int] = field(default_factory=dict)
     rejected: list[Rejected] = field(default_factory=list)  # rows that could not even be listed
+    path: Path | None = None  # the table, manifest or folder that was read
+    durations_cut: bool = False  # whether a duration with no start means the file's first seconds
 
 
 def download_librispeech(target: Path, splits: Sequence[str]) -> None:
-    """From OpenSLR into `target`/LibriSpeech. A broken download continues where it stopped."""
-    from lhotse.recipes import download_librispeech as download
+    """Those that `target` lacks, from OpenSLR. A broken download continues where it stopped."""
+    from lhotse.utils import resumable_download, safe_extract
 
     if unknown := [split for split in splits if split not in LIBRISPEECH_SIZES]:
         raise InputError(f"LibriSpeech has no split {', '.join(unknown)}; it has {', '.join(LIBRISPEECH_SIZES)}")
-    for split in splits:
-        # Lhotse replaces a folder that it did not unpack itself, so one that is there without its archive is kept.
-        if (_librispeech_root(target) / split).is_dir() and not (target / f"{split}.tar.gz").exists():
-            continue
+    root = _librispeech_root(target)
+    if not any((root / split).is_dir() for split in LIBRISPEECH_SIZES):
+        root = target / "LibriSpeech"
+    for split in (split for split in splits if not (root / split).exists()):
+        archive = target / f"{split}.tar.gz"
+        url = f"{OPENSLR}/{31 if split in MINI_LIBRISPEECH else 12}/{archive.name}"
+        root.mkdir(parents=True, exist_ok=True)
         try:
-            download(target, [split], base_url=OPENSLR)
-        except OSError as error:
-            raise InputError(f"cannot download {split} from OpenSLR into {target}: {error}") from None
+            resumable_download(url, archive)
+            with tempfile.TemporaryDirectory(prefix=".", dir=root) as scratch, tarfile.open(archive) as members:
+                safe_extract(members, scratch)
+                for path in Path(scratch, "LibriSpeech").iterdir():  # the split, its licence and its notes
+                    if not (root / path.name).exists():
+                        path.rename(root / path.name)
+        except (OSError, HTTPException, EOFError, tarfile.TarError, zlib.error, ValueError) as error:
+            raise InputError(f"cannot download {split} from OpenSLR into {archive}: {error}") from None
 
 
 def librispeech(source: Path) -> Source:
@@ -71,7 +91,7 @@ def librispeech(source: Path) -> Source:
         ]
     if not splits:
         raise InputError(f"{source} holds no LibriSpeech split (a folder such as test-clean); --download fetches them")
-    return Source(splits, LIBRISPEECH_SIZES)
+    return Source(splits, LIBRISPEECH_SIZES, path=root)
 
 
 def _librispeech_root(source: Path) -> Path:
@@ -84,7 +104,8 @@ def an4(source: Path) -> Source:
     train, test = _an4_part(source, "train"), _an4_part(source, "test")
     held_out = set(sorted({str(utterance.speaker) for utterance in train})[AN4_DEV_EVERY // 2 :: AN4_DEV_EVERY])
     dev = [utterance for utterance in train if utterance.speaker in held_out]
-    return Source({"train": [u for u in train if u.speaker not in held_out], "dev": dev, "test": test}, {"test": 130})
+    train = [utterance for utterance in train if utterance.speaker not in held_out]
+    return Source({"train": train, "dev": dev, "test": test}, {"test": 130}, path=source)
 
 
 def _an4_part(source: Path, part: str) -> list[Utterance]:
@@ -109,22 +130,34 @@ def musan(source: Path) -> Source:
     parts = {part: sorted((root / part).rglob("*.wav")) for part in ("music", "noise", "speech")}
     if not any(parts.values()):
         raise InputError(f"{source} holds no .wav files under music/, noise/ or speech/")
-    return Source({part: [Utterance(file.stem, str(file), "") for file in files] for part, files in parts.items()})
+    splits = {part: [Utterance(file.stem, str(file), "") for file in files] for part, files in parts.items() if files}
+    return Source(splits, path=root)
 
 
 def demo(unpack_to: Path) -> Source:
     """The bundled synthetic corpus, unpacked to one FLAC file per sentence."""
     rows = list(csv.DictReader(read_text(DEMO_CORPUS / "sentences.tsv").splitlines(), delimiter="\t"))
-    names = [f"{row['split']}-{number:03}-{row['voice']}" for number, row in enumerate(rows)]
-    if not unpack_to.exists():
+    clips = {f"{row['split']}-{number:03}-{row['voice']}.flac": row for number, row in enumerate(rows)}
+
+    def span(name: str) -> range:
+        return range(*(round(float(clips[name][edge]) * SAMPLE_RATE) for edge in ("start", "end")))
+
+    def recognise(name: str) -> Status:
+        try:
+            return Status.DONE if soundfile.info(unpack_to / name).frames == len(span(name)) else Status.FOREIGN
+        except soundfile.SoundFileError:
+            return Status.FOREIGN
+
+    outputs = Outputs(unpack_to, "demo", recognise=recognise)
+    if missing := [name for name in clips if outputs.status(name, Origin()) is not Status.DONE]:
+        outputs.claim(missing, Origin())
         voices = {voice: read_audio(DEMO_CORPUS / f"{voice}.opus") for voice in {row["voice"] for row in rows}}
-        with atomic(unpack_to) as folder:
-            folder.mkdir()
-            for name, row in zip(names, rows, strict=True):
-                start, end = (round(float(row[edge]) * SAMPLE_RATE) for edge in ("start", "end"))
-                soundfile.write(folder / f"{name}.flac", voices[row["voice"]][start:end], SAMPLE_RATE)
+        with outputs.replacing() as scratch:
+            for name in missing:
+                samples = voices[clips[name]["voice"]][span(name).start : span(name).stop]
+                soundfile.write(scratch / name, samples, SAMPLE_RATE)
     splits: dict[str, list[Utterance]] = {}
-    for name, row in zip(names, rows, strict=True):
-        utterance = Utterance(name, str(unpack_to / f"{name}.flac"), row["text"], speaker=row["voice"])
+    for name, row in clips.items():
+        utterance = Utterance(Path(name).stem, str(unpack_to / name), row["text"], speaker=row["voice"])
         splits.setdefault(row["split"], []).append(utterance)
-    return Source(splits)
+    return Source(splits, path=unpack_to)

@@ -52,9 +52,10 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
         return
     if len(sheet.columns["text"]) > 1:
         raise InputError(f"{path} has {' and '.join(sheet.header[at] for at in sheet.columns['text'])}; keep one")
-    for number, cells in sheet.rows():
+    for row in sheet.rows():
+        number = row.number
         try:
-            yield number, list(sheet.named(cells).values())
+            yield number, list(sheet.named(row).values())
         except InputError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
 
