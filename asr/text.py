@@ -8,13 +8,17 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import sentencepiece
+from sentencepiece import sentencepiece_model_pb2
 
 from asr.errors import InputError
 from asr.records import Token, Word
 
 WORD_START, APOSTROPHES = "\u2581", "'\u2019"
+SPOKEN_MARKS = "%\u2030&@#\u00a7"  # Unicode files them under punctuation, but each is read out as a word
+NUMBER_MARK = re.compile(r"(?<=\d)[.,:/](?=\d)|(?<!\S)-(?=\d)")  # without it, 3.5 or -5 would be another number
 TRAINING_CHARACTERS = 3_000_000  # more text changes a vocabulary of this size little, and takes minutes
 
 
@@ -30,6 +34,10 @@ class Tokenizer:
         self.size: int = self._model.get_piece_size()
         self.unknown: int = self._model.unk_id()
 
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        """Loader workers that are not forked get a pickled copy."""
+        return type(self), (self.proto,)
+
     @classmethod
     def from_file(cls, path: Path) -> "Tokenizer":
         try:
@@ -43,8 +51,6 @@ class Tokenizer:
     @classmethod
     def train(cls, texts: Sequence[str], kind: str, vocab_size: int) -> "Tokenizer":
         """Learn at most `vocab_size` pieces. Every character of `texts` gets one, and case is kept."""
-        if kind not in ("unigram", "bpe", "char"):
-            raise InputError(f"unknown tokenizer.kind '{kind}'; choose unigram, bpe or char")
         joined = "".join(texts)
         alphabet = "".join(sorted(c for c in set(joined) if not c.isspace()))
         if not alphabet:
@@ -83,9 +89,44 @@ class Tokenizer:
     def _is_spoken(self) -> list[bool]:
         return [any(map(str.isalnum, piece)) for piece in self.pieces]
 
+    @cached_property
+    def _description(self) -> Any:
+        return sentencepiece_model_pb2.ModelProto.FromString(self.proto)  # type: ignore[attr-defined]
+
+    @property
+    def kind(self) -> str:
+        """As in `train`."""
+        training = self._description.trainer_spec
+        return training.ModelType.Name(training.model_type).lower()
+
+    @cached_property
+    def _symbols(self) -> list[str]:
+        """Pieces such as <blk> and [noise], which the vocabulary's maker added and which spell no word."""
+        added = (entry.piece for entry in self._description.pieces if entry.type == entry.USER_DEFINED)
+        return [piece for piece in added if len(piece) > 1 and not piece.replace(WORD_START, "").isalnum()]
+
+    @cached_property
+    def _text_pieces(self) -> dict[str, int]:
+        """The label of each piece that is ordinary text: no symbol, byte or control piece."""
+        model, symbols = self._model, set(self._symbols)
+        kinds = model.is_unknown, model.is_control, model.is_unused, model.is_byte
+        return {
+            piece: label
+            for label, piece in enumerate(self.pieces)
+            if piece not in symbols and not any(is_kind(label) for is_kind in kinds)
+        }
+
+    @cached_property
+    def _bytes(self) -> list[bytes]:
+        """Each label's UTF-8. A byte-fallback piece, such as <0xC3>, holds part of a character."""
+        return [
+            bytes.fromhex(piece[3:-1]) if self._model.is_byte(label) else piece.encode()
+            for label, piece in enumerate(self.pieces)
+        ]
+
     @property
     def is_characters(self) -> bool:
-        return all(len(piece) == 1 for label, piece in enumerate(self.pieces) if label != self.unknown)
+        return all(len(piece) == 1 for piece in self._text_pieces)
 
     def needs_lower_case(self, texts: Iterable[str]) -> bool:
         """A vocabulary with both cases would spell a corpus in capitals letter by letter, as it was never taught to."""
@@ -97,21 +138,41 @@ class Tokenizer:
 
     @cached_property
     def _alphabet(self) -> str:
-        return "".join(sorted({c for label, piece in enumerate(self.pieces) if label != self.unknown for c in piece}))
+        return "".join(sorted(set("".join(self._text_pieces))))
 
     @cached_property
-    def _normalise(self) -> Callable[[str], str]:
-        """Into the vocabulary's letter case, if it has only one, and without the punctuation that it lacks."""
-        known = self._alphabet
-        fit_case = case_fitting(known)
-        foreign = re.compile(f"[^ {re.escape(known)}]")
+    def _fit_case(self) -> Callable[[str], str]:
+        return case_fitting(self._alphabet)
 
-        def replace(found: re.Match[str]) -> str:
-            if found[0] in APOSTROPHES:
-                return "'" if "'" in known else ""
-            return " " if unicodedata.category(found[0])[0] in "PZ" else found[0]
+    @cached_property
+    def _foreign(self) -> re.Pattern[str]:
+        return re.compile(f"[^ {re.escape(self._alphabet)}]")
 
-        return lambda text: foreign.sub(replace, fit_case(text))
+    @cached_property
+    def _symbol(self) -> re.Pattern[str]:
+        longest_first = sorted(self._symbols, key=len, reverse=True)
+        return re.compile(f"({'|'.join(map(re.escape, longest_first))})")
+
+    def _normalise(self, text: str) -> str:
+        """Into the vocabulary's letter case, if it has only one, and without the silent punctuation that it lacks."""
+        parts = self._symbol.split(text) if self._symbols else [text]  # the odd ones are symbols, which stay
+        parts[::2] = [self._foreign.sub(self._stand_in, self._fit_case(part)) for part in parts[::2]]
+        return "".join(parts)
+
+    def _stand_in(self, found: re.Match[str]) -> str:
+        """What is written for a character that the vocabulary lacks. One that is spoken stays, and cannot be spelt."""
+        character = found[0]
+        if character in APOSTROPHES:
+            return "'" if "'" in self._alphabet else ""
+        is_spoken = unicodedata.normalize("NFKC", character) in SPOKEN_MARKS
+        if is_spoken or NUMBER_MARK.match(found.string, found.start()):
+            return character
+        return " " if unicodedata.category(character)[0] in "PZ" else character
+
+    def lacking(self, texts: Iterable[str]) -> list[str]:
+        """The characters for which `texts` cannot be spelt."""
+        used = {character for text in texts for character in self._normalise(text)}
+        return sorted(character for character in used if self.unknown in self._model.encode(character))
 
     def spell(self, word: str) -> list[int]:
         (labels,) = self.encode([unicodedata.normalize("NFC", word)])
@@ -126,8 +187,12 @@ class Tokenizer:
             if not groups or self.starts_word[token.label]:
                 groups.append([])
             groups[-1].append(token)
-        texts = ("".join(self.pieces[token.label] for token in group).replace(WORD_START, "") for group in groups)
+        texts = map(self._join, groups)
         return tuple(self.word(t, group, frame_seconds, seconds) for t, group in zip(texts, groups, strict=True) if t)
+
+    def _join(self, tokens: Sequence[Token]) -> str:
+        """Bytes that make no character are left out."""
+        return b"".join([self._bytes[token.label] for token in tokens]).decode(errors="ignore").replace(WORD_START, "")
 
     def text(self, tokens: Sequence[Token]) -> str:
         return " ".join(word.word for word in self.words(tokens, 0.0, 0.0))
