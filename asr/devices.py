@@ -1,10 +1,18 @@
 """What a device does fast: which precision to compute in, and which library multiplies matrices."""
 
+import logging
+from collections.abc import Callable, Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from asr.errors import InputError
+
+log = logging.getLogger(__name__)
+
+Results = Sequence[Tensor]
+KernelCheck = Callable[[torch.device], tuple[Results, Results]]  # a kernel's results, and those of its plain route
 
 ARRANGE_AFTER = 12  # calls, by when keeping the arrangement would have paid for itself
 
@@ -20,14 +28,54 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
-def uses_triton(tensor: Tensor) -> bool:
-    return tensor.is_cuda
+class TritonKernels:
+    """Decides whether work goes to our Triton kernels, or takes its plain route.
+
+    Triton builds a launcher with the machine's C compiler, and supports only some GPUs and systems. So each kernel
+    first runs a small `check` against its plain route, once on each device. One failure rules Triton out there.
+    """
+
+    def __init__(self, device_type: str = "cuda") -> None:
+        self.device_type = device_type
+        self.passed: set[tuple[KernelCheck, torch.device]] = set()
+        self.failed: set[torch.device] = set()
+
+    def usable(self, device: torch.device, check: KernelCheck) -> bool:
+        if device.type != self.device_type or device in self.failed:
+            return False
+        if (check, device) not in self.passed:
+            try:
+                found, expected = ([result.cpu() for result in side] for side in check(device))
+                torch.testing.assert_close(found, expected, msg="its kernel gives a wrong result")
+            except torch.OutOfMemoryError:
+                raise
+            except Exception as error:  # a missing module or compiler, an old GPU and a wrong result share no base
+                self._rule_out(device, error)
+                return False
+            self.passed.add((check, device))
+        return True
+
+    def _rule_out(self, device: torch.device, error: Exception) -> None:
+        self.failed.add(device)
+        if own_kernels := getattr(torch.backends, "python_native", None):  # newer PyTorch calls Triton by itself
+            own_kernels.triton.enabled = False
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
+        log.warning("Triton cannot run on %s, so the same losses take a slower route: %s", device, cause)
+
+
+TRITON = TritonKernels()
+
+
+def block_size(size: int) -> int:
+    """The lanes that a Triton kernel gets for `size` values. There are few sizes, since each is compiled anew."""
+    return next((block for block in (32, 256, 1024) if size <= block), 1 << (size - 1).bit_length())
 
 
 def has_bfloat16(device: torch.device) -> bool:
     """Whether bfloat16 products run in hardware. Emulated ones are many times slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -69,7 +70,7 @@ class GraphGreedySearch(Search[GraphStream]):
             frame.add_(moved)
 
         step()  # outside the graph, so that CUDA's libraries have set themselves up
-        reports, replay = [report.clone()], _captured(step) if frames.is_cuda else step
+        reports, replay = [report.clone()], _captured(step, frames.device) if frames.is_cuda else step
         while (frame < lengths).any():
             for _ in range(STEPS_PER_CHECK):
                 replay()
@@ -83,8 +84,16 @@ class GraphGreedySearch(Search[GraphStream]):
             stream.received, stream.ahead = first + len(chunks[index]), ahead
 
 
-def _captured(step: Callable[[], None]) -> Callable[[], None]:
+def _captured(step: Callable[[], None], device: torch.device) -> Callable[[], None]:
+    """PyTorch captures on a stream of the first device that it ever used, unless it is given one."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    # A loader's thread may pin memory meanwhile, which would spoil a capture that watched all threads.
+    options: dict[str, Any] = {"stream": torch.cuda.Stream(device), "capture_error_mode": "thread_local"}
+    with torch.cuda.device(device), torch.cuda.graph(graph, **options):
         step()
-    return graph.replay
+
+    def replay() -> None:
+        with torch.cuda.device(device):
+            graph.replay()
+
+    return replay

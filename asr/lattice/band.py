@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asr.devices import uses_triton
+from asr.devices import TRITON, Results
 
 
 class Nodes(NamedTuple):
@@ -81,7 +81,7 @@ def pruned_band(occupancy: Tensor, frames: Tensor, labels: Tensor, width: int, o
     widths = widths.minimum(labels + 1)
     climbs = torch.ones_like(widths) if one_label_per_frame else widths - 1
     limits = torch.stack([frames, widths, labels + 1 - widths, climbs]).to(occupancy.device, non_blocking=True)
-    if uses_triton(occupancy):
+    if TRITON.usable(occupancy.device, _check_triton):
         from asr.lattice import triton_band
 
         return Band(frames, labels, widths, triton_band.band_starts(occupancy, limits))
@@ -107,3 +107,11 @@ def band_starts(occupancy: Tensor, limits: Tensor) -> Tensor:
 
 def _suffix_minimum(values: Tensor) -> Tensor:
     return values.flip(1).cummin(1).values.flip(1)
+
+
+def _check_triton(device: torch.device) -> tuple[Results, Results]:
+    from asr.lattice import triton_band
+
+    occupancy = torch.arange(60.0, device=device).view(1, 6, 5, 2).square().cos().abs()
+    limits = torch.tensor([[6], [2], [3], [1]], device=device)
+    return [triton_band.band_starts(occupancy, limits)], [band_starts(occupancy, limits)]

@@ -1,4 +1,4 @@
-"""The lattice on the CPU."""
+"""The lattice on the CPU. It also serves a GPU on which Triton cannot run, by copying to the host and back."""
 
 import math
 from collections.abc import Sequence
@@ -21,19 +21,20 @@ OUT_OF_REACH = -37.0  # adding a term this many nats smaller does not change a f
 
 def forward_backward(weights: Tensor, band: Band, arcs: Sequence[Arc]) -> tuple[Tensor, Tensor]:
     """Log-likelihoods float64 [B] and occupancies [N, A] for contiguous `weights` [N, A]."""
+    device, weights, all_starts = weights.device, weights.cpu(), band.starts.cpu().numpy()
     log_likelihood = torch.empty(len(band.frames), dtype=torch.float64)
     occupancy = torch.zeros_like(weights)
     steps = np.array(arcs, dtype=np.int64)
     for b, (frames, labels, width, stride, offset) in enumerate(band.table.tolist()):
         rows = slice(offset, offset + frames * stride)
         arc_weights, out = (x.numpy()[rows].reshape(frames, stride, -1) for x in (weights, occupancy))
-        starts = band.starts.numpy()[b, :frames]
+        starts = all_starts[b, :frames]
         alpha = np.empty((frames, width))
         total = _forward(arc_weights, starts, steps, labels, alpha)
         if math.isfinite(total):
             _backward(arc_weights, starts, steps, labels, alpha, total, out)
         log_likelihood[b] = total
-    return log_likelihood, occupancy
+    return log_likelihood.to(device), occupancy.to(device)
 
 
 @numba.njit(cache=True, inline="always")

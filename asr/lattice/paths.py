@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from asr.devices import uses_triton
-from asr.lattice.band import Band
-from asr.topology import Arc
+from asr.devices import TRITON, Results
+from asr.lattice.band import Band, full_band
+from asr.topology import Arc, Topology
 
 SHARPNESS = 1e6
 
@@ -58,7 +58,7 @@ class _SumPaths(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         if backend == "k2":
             from asr.lattice.k2_backend import forward_backward
-        elif uses_triton(weights):
+        elif TRITON.usable(weights.device, _check_triton):
             from asr.lattice.triton_backend import forward_backward
         else:
             from asr.lattice.numba_backend import forward_backward
@@ -79,3 +79,12 @@ class _SumPaths(torch.autograd.Function):
         else:
             weights = scale.index_select(0, ctx.band.nodes.utterance).mul_(occupancy)
         return weights, None, None, None, None
+
+
+def _check_triton(device: torch.device) -> tuple[Results, Results]:
+    from asr.lattice import numba_backend, triton_backend
+
+    band = full_band(torch.tensor([3, 2]), torch.tensor([2, 1]), device)
+    weights = -torch.arange(2.0 * int(band.rows.sum()), device=device).view(-1, 2).cos().abs()
+    arcs = Topology().arcs
+    return triton_backend.forward_backward(weights, band, arcs), numba_backend.forward_backward(weights, band, arcs)

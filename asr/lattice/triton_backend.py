@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from asr.devices import block_size
 from asr.lattice.band import Band
 from asr.topology import Arc
 
@@ -19,7 +20,7 @@ from asr.topology import Arc
 def forward_backward(weights: Tensor, band: Band, arcs: Sequence[Arc]) -> tuple[Tensor, Tensor]:
     """Log-likelihoods float64 [B] and occupancies [N, A] for contiguous `weights` [N, A]."""
     batch, max_frames = band.starts.shape
-    block = triton.next_power_of_2(max(int(band.widths.max()), 2))
+    block = block_size(int(band.widths.max()))
     shared = (weights, band.starts.contiguous(), band.table, torch.tensor(arcs).to(weights.device, non_blocking=True))
     sizes = {"ARCS": len(arcs), "BLOCK": block, "num_warps": min(max(block // 64, 1), 8)}
     sums = torch.empty(2, len(weights), dtype=torch.float64, device=weights.device)
@@ -104,7 +105,7 @@ def sweep_kernel(
         done += 1
 
 
-@triton.jit(do_not_specialize=["max_frames"])
+@triton.jit(do_not_specialize=["max_frames"], do_not_specialize_on_alignment=["beta"])
 def occupancy_kernel(
     weights: tl.tensor,
     all_starts: tl.tensor,

@@ -5,11 +5,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from asr.devices import block_size
+
 
 def band_starts(occupancy: Tensor, limits: Tensor) -> Tensor:
     batch, frames, positions, _ = occupancy.shape
     starts = torch.empty(batch, frames, dtype=torch.int64, device=occupancy.device)
-    wide, long = (triton.next_power_of_2(max(size, 2)) for size in (positions, frames))
+    wide, long = block_size(positions), block_size(frames)
     with torch.cuda.device_of(occupancy):
         window_kernel[(frames, batch)](occupancy.contiguous(), limits, starts, positions, BLOCK=wide)
         connect_kernel[(batch,)](limits, starts, frames, BLOCK=long, num_warps=min(max(long // 256, 1), 16))

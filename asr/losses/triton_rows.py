@@ -8,6 +8,7 @@ from torch import Tensor
 from asr.devices import sum_dtype
 
 MAX_BLOCK = 2048
+SLICED = ["targets", "summaries", "grads"]  # a tile of them starts anywhere, and no kernel is compiled anew for that
 
 
 def summarise(logits: Tensor, targets: Tensor, special: Tensor) -> Tensor:
@@ -30,7 +31,7 @@ def _launch(kernel: triton.JITFunction, logits: Tensor, targets: Tensor, special
         kernel[(rows,)](*tensors, COLUMNS=columns, EXTRAS=len(special) - 1, BLOCK=block)
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=SLICED)
 def summary_kernel(
     all_logits: tl.tensor,
     targets: tl.tensor,
@@ -60,7 +61,7 @@ def summary_kernel(
         tl.store(summary + 2 + index, tl.load(logits + tl.load(special + index)).to(top.dtype))
 
 
-@triton.jit
+@triton.jit(do_not_specialize_on_alignment=SLICED)
 def gradient_kernel(
     all_logits: tl.tensor,
     targets: tl.tensor,

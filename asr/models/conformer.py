@@ -13,7 +13,7 @@ from asr.devices import compute_dtype
 from asr.errors import InputError
 from asr.models.attention import Context, Past, RelativeAttention, RotaryAttention
 from asr.models.cache import Cache
-from asr.models.layers import Dropout, LayerNorm, Linear
+from asr.models.layers import Dropout, LayerNorm, Linear, convolve
 from asr.models.packing import Packing
 from asr.models.subsampling import Subsampling
 
@@ -188,8 +188,8 @@ class Convolution(nn.Module):
             gated = past(gated)
         elif self.lead:
             gated = F.pad(gated, (0, 0, self.lead, 0))
-        mixed = packing.pack(self.depthwise(gated[:, :, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(2))
-        if self.training and isinstance(self.depthwise_norm, nn.BatchNorm1d):  # the spare rows must not count
+        mixed = packing.pack(convolve(self.depthwise, gated[:, :, None]).flatten(2))
+        if self.training and not isinstance(self.depthwise_norm, LayerNorm):  # spare rows must not count in a batch
             real = max(packing.real_rows, 2)
             normed = F.pad(self.depthwise_norm(mixed[:real]), (0, 0, 0, len(mixed) - real))
         else:

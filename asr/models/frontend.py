@@ -66,9 +66,18 @@ class LogMel(nn.Module):
         else:  # Kaldi emphasises each window on its own; the first sample falls on the window's zero
             torch.sub(windows[..., 1:], windows[..., :-1], alpha=PREEMPHASIS, out=signal[..., 1:WINDOW])
         signal[..., :WINDOW] *= self.window
-        squares = torch.view_as_real(torch.fft.rfft(signal)).square_()
+        squares = torch.view_as_real(_spectra(signal)).square_()
         energy = (squares[..., 0] + squares[..., 1]) @ self.filters
         return (energy.add_(2**-24) if self.style in ("online", "parakeet") else energy.clamp_(min=2**-23)).log_()
+
+
+def _spectra(signal: Tensor) -> Tensor:
+    """Of `signal` [B, T, FFT]. cuFFT plans for each new number of rows, so on a GPU that is a power of two."""
+    if signal.is_cpu:
+        return torch.fft.rfft(signal)
+    rows = signal.flatten(0, 1)
+    spare = (1 << (len(rows) - 1).bit_length()) - len(rows)
+    return torch.fft.rfft(F.pad(rows, (0, 0, 0, spare)))[: len(rows)].unflatten(0, signal.shape[:2])
 
 
 def _window_and_filters(style: str, bins: int) -> tuple[Tensor, Tensor]:

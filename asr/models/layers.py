@@ -1,11 +1,16 @@
-"""Standard layers, with quicker and leaner routes on the CPU. Elsewhere, and while tracing, they are PyTorch's own."""
+"""Standard layers, with quicker and leaner routes on the CPU. While tracing they are PyTorch's own.
+
+On a GPU they stay clear of cuDNN, which builds a plan for each new shape. Speech batches keep bringing new ones.
+"""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from asr.devices import FixedProduct, compute_dtype, product, product_is_faster, transposed_product
 from asr.models.packing import is_tracing
@@ -13,10 +18,33 @@ from asr.models.packing import is_tracing
 Cheap = Callable[[Tensor], Tensor]
 
 CACHED_SCORES = 1 << 20
+UNPLANNED_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def eager_on_cpu(x: Tensor) -> bool:
     return x.is_cpu and not (is_tracing() or torch.compiler.is_compiling())
+
+
+def avoids_cudnn(x: Tensor) -> bool:
+    return not (x.is_cpu or is_tracing())
+
+
+def unplanned_attention(x: Tensor) -> AbstractContextManager[Any]:
+    """Within this, attention on the device of `x` does not go to cuDNN, which PyTorch prefers on an H100."""
+    return sdpa_kernel(UNPLANNED_ATTENTION) if avoids_cudnn(x) else nullcontext()
+
+
+def convolve(layer: nn.Conv2d, x: Tensor) -> Tensor:
+    """`layer`, which is depthwise or has one input channel, on `x` [B, T, bins, channels]."""
+    if not avoids_cudnn(x):
+        return layer(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    if layer.groups > 1:  # with the channels first, PyTorch runs a depthwise kernel of its own
+        return layer(x.permute(0, 3, 1, 2).contiguous()).permute(0, 2, 3, 1)
+    time_margin, bin_margin = map(int, layer.padding)
+    patches = F.pad(x[..., 0], (bin_margin, bin_margin, time_margin, time_margin))
+    for axis, (size, stride) in enumerate(zip(layer.kernel_size, layer.stride, strict=True), 1):
+        patches = patches.unfold(axis, size, stride)
+    return F.linear(patches.flatten(3), layer.weight.flatten(1), layer.bias)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, first: Cheap | None = None) -> Tensor:
@@ -91,7 +119,8 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
     if eager_on_cpu(query) and query.requires_grad and query.dtype == torch.bfloat16:
         bias = mask if mask.is_floating_point() else torch.where(mask, 0.0, -torch.inf).to(query.dtype)
         return _Attend.apply(query, key, value, bias)
-    return F.scaled_dot_product_attention(query, key, value, mask)
+    with unplanned_attention(query):
+        return F.scaled_dot_product_attention(query, key, value, mask)
 
 
 class _Attend(torch.autograd.Function):

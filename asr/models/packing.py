@@ -14,7 +14,7 @@ def is_tracing() -> bool:
 def round_size(size: int, at_least: int = 1) -> int:
     """Round up by at most 1/16, and to a multiple of `at_least`.
 
-    oneDNN and cuDNN prepare a kernel for each new shape, which for a small model takes longer than running it.
+    oneDNN prepares a kernel for each new shape, which for a small model takes longer than running it.
     """
     step = max(1 << max(size.bit_length() - 5, 0), at_least)
     return -(-size // step) * step

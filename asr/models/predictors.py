@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from asr.devices import FixedProduct
 from asr.errors import InputError
-from asr.models.layers import Dropout
+from asr.models.layers import Dropout, unplanned_attention
 
 State = tuple[Tensor, ...]
 
@@ -87,7 +87,8 @@ class TransformerPredictor(WindowPredictor):
 
     def summarise(self, window: Tensor, parity: Tensor) -> Tensor:
         tokens = (window + self.position + parity[..., None, :]).reshape(-1, self.context, self.dim)
-        return self.layers(tokens)[:, -1].reshape(parity.shape)
+        with unplanned_attention(tokens):
+            return self.layers(tokens)[:, -1].reshape(parity.shape)
 
 
 class LSTMPredictor(nn.Module):

@@ -1,6 +1,7 @@
 """From 10 ms feature frames to 40 or 80 ms encoder frames."""
 
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from asr.errors import InputError
-from asr.models.layers import Linear, eager_on_cpu
+from asr.models.layers import Linear, convolve, eager_on_cpu
 from asr.models.packing import Packing, is_tracing, round_size, valid_frames
 
 CACHED_VALUES = 1 << 21  # of the first convolution's output
@@ -72,11 +73,11 @@ class Subsampling(nn.Module):
         return x
 
 
-def _halve(layer: nn.Module, x: Tensor, lengths: Tensor, rectify: bool = False) -> tuple[Tensor, Tensor]:
+def _halve(layer: Any, x: Tensor, lengths: Tensor, rectify: bool = False) -> tuple[Tensor, Tensor]:
     """A convolution of stride 2 on `x` [B, T, bins, channels], which sees zeros past each length."""
     with torch.autocast("cpu", enabled=False):  # its bfloat16 gradient is six times slower there
         x = x.float() if x.is_cpu else x
         if torch.is_grad_enabled() or not eager_on_cpu(x) or lengths.min() < x.shape[1]:
             x = x * valid_frames(lengths, x.shape[1], x.device)[:, :, None, None].to(x.dtype)
         x = x.relu_() if rectify else x
-        return layer(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1), (lengths + 1) // 2
+        return convolve(layer, x), (lengths + 1) // 2

@@ -28,12 +28,12 @@ def typed(**groups):
 lattice = typed(
     pi64="all_starts table steps", i32="rows max_frames", pfp32="weights occupancy", pfp64="both_sums alpha beta"
 )
-for arcs, within, block in [(2, 1, 256), (9, 4, 8), (2, -1, 2)]:
+for arcs, within, block in [(2, 1, 256), (9, 4, 32), (2, -1, 32), (2, 1, 1024)]:
     for kernel in (triton_backend.sweep_kernel, triton_backend.occupancy_kernel):
         build(kernel, lattice, {"ARCS": arcs, "WITHIN": within, "BLOCK": block})
 
 band = typed(pfp32="occupancy", pi64="limits starts", i32="positions max_frames")
-for kernel, block in [(triton_band.window_kernel, 128), (triton_band.connect_kernel, 512)]:
+for kernel, block in [(triton_band.window_kernel, 256), (triton_band.connect_kernel, 1024)]:
     build(kernel, band, {"BLOCK": block})
 
 for dtype, columns, extras, block in [("fp32", 501, 0, 512), ("bf16", 8198, 5, 2048)]:

@@ -10,7 +10,8 @@ import pytest
 import torch
 from loss_cases import OBJECTIVES, assert_same_loss, make_case
 
-from asr.lattice import band, full_band, numba_backend, paths, pruned_band
+from asr.devices import TRITON
+from asr.lattice import band, full_band, numba_backend, pruned_band
 from asr.losses import rows, transducer_loss
 from asr.topology import Topology
 
@@ -87,9 +88,9 @@ def test_whole_losses_match_the_cpu(objective, monkeypatch):
         ).cpu()
 
     expected = losses(case)
-    for module in (band, paths, rows):
-        monkeypatch.setattr(module, "uses_triton", lambda tensor: True)
+    monkeypatch.setattr(TRITON, "device_type", DEVICE.type)
     assert_same_loss(losses(case.to(DEVICE)), expected, [*case.inputs, case.am, case.lm], atol=1e-6, rtol=1e-6)
+    assert len(TRITON.passed) >= 3 and not TRITON.failed
 
 
 @pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
