@@ -1,4 +1,5 @@
 defaults:
+  - decode_schema # types and ranges, from asr/schema
   - decoder: greedy
   - _self_
 

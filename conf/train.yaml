@@ -1,4 +1,5 @@
 defaults:
+  - train_schema # types and ranges, from asr/schema
   - _self_
   - model: transducer
   - loss: pruned_rnnt

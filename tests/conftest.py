@@ -1,3 +1,5 @@
+import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -5,6 +7,11 @@ import torch
 from tones import TOYS, train_arguments, write_librispeech
 
 from asr.cli import main
+
+sys.path.append(str(Path(__file__).parents[1] / "scripts"))
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported
 
 
 @pytest.fixture(autouse=True)

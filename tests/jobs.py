@@ -17,11 +17,12 @@ TIMEOUT = 240
 
 
 @contextmanager
-def launched(arguments, launcher=()):
+def launched(arguments, launcher=(), program=("-m", "asr"), environment=None):
     """`asr ARGUMENTS` in its own process group, none of which outlives the block."""
-    command = [sys.executable, *launcher, "-m", "asr", *map(str, arguments)]
+    command = [sys.executable, *launcher, *program, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, env=os.environ | ENVIRONMENT, start_new_session=True, **pipes) as job:
+    variables = os.environ | ENVIRONMENT | (environment or {})
+    with subprocess.Popen(command, env=variables, start_new_session=True, **pipes) as job:
         try:
             yield job
         finally:
@@ -35,9 +36,15 @@ def finish(job, status=0):
     return printed
 
 
-def run_job(arguments, status=0):
-    with launched(arguments) as job:
+def run_job(arguments, status=0, **options):
+    with launched(arguments, **options) as job:
         return finish(job, status)
+
+
+def patched_program(folder, patch):
+    """For `launched`: a script that runs `patch` and then the command, in every rank."""
+    (folder / "patched.py").write_text(f"import os, sys\nfrom asr.cli import main\n{patch}\nsys.exit(main())\n")
+    return [folder / "patched.py"]
 
 
 def wait_until(condition, job):

@@ -31,13 +31,7 @@ from tones import train_arguments, write_librispeech
 
 from asr.data.corpus import Corpus
 
-NOTHING_RANDOM = [
-    "debug=overfit",
-    "data.gain_db=0",
-    "data.speeds=[1.0]",
-    "data.spec_augment.time_masks=0",
-    "optim=adamw",
-]
+NOTHING_RANDOM = ["debug=overfit", "data.speeds=[1.0]", "data.spec_augment.time_masks=0", "optim=adamw"]
 KILLED_RUNS = int(os.environ.get("ASR_KILLED_RUNS", 1))  # for each number of processes
 
 

@@ -17,8 +17,7 @@ from tones import train_arguments, write_librispeech
 
 from asr.data.corpus import Corpus
 from asr.text import Tokenizer
-from asr.training import feed, memory
-from asr.training import run as launch
+from asr.training import feed, folder, memory, sizing
 from asr.training.module import TransducerModule
 
 
@@ -72,7 +71,7 @@ def test_case_15_a_changed_model_tokenizer_or_corpus_is_refused(tmp_path, stoppe
 
 
 def test_two_jobs_cannot_share_a_run_folder(tmp_path, data, asr_command, monkeypatch):
-    monkeypatch.setattr(launch, "LOCK_WAIT_SECONDS", 0)
+    monkeypatch.setattr(folder, "LOCK_WAIT_SECONDS", 0)
     with filelock.FileLock(tmp_path / ".lock"):
         assert "another job is training" in asr_command(*train_arguments(data, tmp_path), status=1).err
 
@@ -107,7 +106,7 @@ def test_the_worst_batches_come_first():
 
 
 def test_an_automatic_batch_size_follows_the_memory_and_survives_a_resume(tmp_path, data, asr_command, monkeypatch):
-    monkeypatch.setattr(memory, "MIN_STEPS_PER_EPOCH", 1)
+    monkeypatch.setattr(sizing, "MIN_STEPS_PER_EPOCH", 1)
 
     def chosen(name, megabytes, steps):
         monkeypatch.setattr(memory, "device_memory", lambda device: megabytes * 1e6)

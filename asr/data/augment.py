@@ -1,7 +1,7 @@
 """Augmentation: gain and noise on each waveform, in the loader, and SpecAugment on the batch, on the device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -47,11 +47,17 @@ class SpecAugment:
     """Park et al. 2019. Each utterance gets its own masks. A time mask covers up to `time_width` of its length."""
 
     frequency_masks: int = 2
-    frequency_width: int = 27  # bins
+    frequency_width: float = 27  # bins
     time_masks: int = 10
     time_width: float = 0.05
     warp: float = 0.0  # bins: each band moves up or down, as from one speaker to another
     colour: float = 0.0  # standard deviations: each band gets louder or softer, as from one microphone to another
+    ramp: float = 0.0  # share of the run over which the masks grow from nothing
+
+    def at(self, done: float) -> "SpecAugment":
+        """As it is once that share of the run is done."""
+        grown = min(done / self.ramp, 1.0) if self.ramp else 1.0
+        return replace(self, frequency_width=grown * self.frequency_width, time_width=grown * self.time_width)
 
     def __call__(self, features: Tensor, lengths: Tensor) -> Tensor:
         """Zero parts of normalised `features` [B, T, bins]. Masks come from the host's random generator."""

@@ -2,6 +2,9 @@
 
 Every process computes the same plan and takes its own share. Resuming needs only the number of batches
 consumed, whatever the number of processes or loader workers was.
+
+A batch of the plan is either one device's, or a whole optimiser step's, which the devices then split among them. In
+the second case every step has the same utterances on any number of devices.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asr.errors import InputError
 from asr.records import Utterance
 
+DEMANDING_BATCHES = 3  # at most this many lead the first epoch: one for each way in which memory grows
 JITTER = 0.05  # lengths within about this ratio of one another mix freely into batches
 
 
@@ -22,17 +25,10 @@ class Batching:
     """A batch holds at most `seconds` of audio and `tokens` labels, padding included, or one utterance."""
 
     seconds: float
-    tokens: int
+    tokens: float
     speeds: Sequence[float]
     seed: int
-
-    def __post_init__(self) -> None:
-        if not (self.seconds > 0 and self.tokens > 0):
-            raise InputError(
-                f"data.batch_seconds and data.batch_tokens must be above 0, got {self.seconds}, {self.tokens}"
-            )
-        if not self.speeds or not all(0.5 <= speed <= 2 for speed in self.speeds):
-            raise InputError(f"data.speeds must be a list of factors from 0.5 to 2, got {self.speeds}")
+    whole_steps: bool = False  # whether a batch is all that one optimiser step sees
 
 
 class BatchOrder(NamedTuple):
@@ -54,6 +50,7 @@ class EpochPlan:
         epoch: int,
     ) -> None:
         self._utterances, self._tokens, self._key = utterances, tokens, (batching.seed, epoch)
+        self._whole_steps = batching.whole_steps
         rng = np.random.default_rng(self._key)
         self._speeds = rng.choice(batching.speeds, len(durations))
         seconds = durations / self._speeds
@@ -66,21 +63,37 @@ class EpochPlan:
             worst = {int(np.argmax(cost)) for cost in (size * frames * labels, size * frames * frames, size * frames)}
             self.batches = [self.batches[i] for i in sorted(range(len(batches)), key=lambda i: i not in worst)]
 
+    def most_tokens(self) -> int:
+        """The labels of the batch that has most, padding included."""
+        return max(len(batch) * int(self._tokens[batch].max()) for batch in self.batches)
+
+    def batches_per_step(self, slots: int) -> int:
+        """How many of `batches` a step consumes, when the ranks and accumulated batches make `slots` in all."""
+        return 1 if self._whole_steps else slots
+
     def orders(self, consumed: int, rank: int, ranks: int, accumulate: int) -> Iterator[BatchOrder]:
-        """One rank's batches after the first `consumed`. A step takes the next ``ranks * accumulate``.
+        """One rank's batches after the first `consumed`, `accumulate` for each step.
 
         Once the ranks and accumulated batches are averaged, the loss is a mean over the step's labels, counting
-        one more for each utterance. The last step is padded with fillers of weight 0.
+        one more for each utterance. A slot for which a step has nothing left gets a filler of weight 0.
         """
-        group = ranks * accumulate
-        for first in range(consumed, len(self.batches), group):
-            step = self.batches[first : first + group]
-            weight = group / sum(int(self._tokens[batch].sum()) + len(batch) for batch in step)
-            for slot in range(rank, group, ranks):
-                batch = step[slot] if slot < len(step) else step[0][:1]
-                seed = int(np.random.SeedSequence([*self._key, first + slot]).generate_state(1)[0])
-                utterances = [self._utterances[index] for index in batch]
-                yield BatchOrder(utterances, self._speeds[batch].tolist(), seed, weight * (slot < len(step)))
+        slots = ranks * accumulate
+        taken = self.batches_per_step(slots)
+        for first in range(consumed, len(self.batches), taken):
+            parts = self.batches[first : first + taken]
+            if self._whole_steps:
+                parts = [parts[0][slot::slots] for slot in range(min(slots, len(parts[0])))]
+            weight = slots / sum(int(self._tokens[part].sum()) + len(part) for part in parts)
+            for slot in range(rank, slots, ranks):
+                is_filler = slot >= len(parts)
+                part = parts[0][:1] if is_filler else parts[slot]
+                place = (first, slot) if self._whole_steps else (first + slot,)
+                yield BatchOrder(
+                    utterances=[self._utterances[index] for index in part],
+                    speeds=self._speeds[part].tolist(),
+                    seed=int(np.random.SeedSequence([*self._key, *place]).generate_state(1)[0]),
+                    weight=0.0 if is_filler else weight,
+                )
 
 
 def _boundaries(seconds: list[float], tokens: list[int], batching: Batching) -> Iterator[int]:

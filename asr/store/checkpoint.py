@@ -13,12 +13,16 @@ from torch import Tensor
 from asr.errors import InputError
 from asr.files import atomic, check_version
 from asr.store.folder import StoredModel
+from asr.store.guard import check_model_config, check_plain
 from asr.text import Tokenizer
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CHECKPOINTS = "checkpoints"  # their folder inside a run folder
+BEST = "best.ckpt"
+# The settings that `Checkpoint.kept` can hold. None is a path or names a class.
+KEEPABLE = ("data.step_seconds", "data.batch_seconds", "data.spec_augment.ramp", "loss.consistency_start", "optim.lr")
 
 
 class DamagedCheckpointError(InputError):
@@ -35,7 +39,13 @@ class Checkpoint:
     average: dict[str, Tensor] | None  # None until averaging begins
     optimizer: dict[str, Any]
     precision: dict[str, Any]  # the loss scale of float16 training
+    source: str | None  # the digest of the model that was fine-tuned
+    kept: dict[str, Any]  # by dotted key, the settings that the run began with and that a preset has changed since
     path: Path
+
+    def __post_init__(self) -> None:
+        check_plain([self.config, self.kept], self.path)
+        check_model_config(self.config["model"], self.path)
 
     def model(self) -> StoredModel:
         return StoredModel(self.config["model"], Tokenizer(self.tokenizer), self.average or self.weights, self.path)
@@ -51,17 +61,35 @@ class Checkpoint:
 
 def load_checkpoint(path: Path) -> Checkpoint:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if broken := archive.testzip():  # PyTorch itself does not look at the checksums
+        with path.open("rb") as file:  # opened once, so it can be read to the end even if its run deletes it
+            if broken := zipfile.ZipFile(file).testzip():  # PyTorch itself does not look at the checksums
                 raise zipfile.BadZipFile(f"bad checksum in {broken}")
-        stored = torch.load(path, map_location="cpu", weights_only=True)
+            file.seek(0)
+            stored = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise InputError(f"{path} holds more than tensors and plain values, so it could run code; refused") from None
     except (zipfile.BadZipFile, RuntimeError, EOFError, ValueError) as error:
         raise DamagedCheckpointError(f"{path} is damaged, or is no checkpoint ({str(error).splitlines()[0]})") from None
-    check_version(stored, FORMAT_VERSION, path)
-    del stored["format_version"]
-    return Checkpoint(**stored, path=path)
+    try:
+        if isinstance(stored, dict) and stored.get("format_version") == 1:
+            stored = _from_version_1(stored)
+        check_version(stored, FORMAT_VERSION, path)
+        del stored["format_version"]
+        return Checkpoint(**stored, path=path)
+    except (TypeError, KeyError) as error:
+        raise DamagedCheckpointError(f"{path} is damaged: its parts are not a checkpoint's ({error})") from None
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Its run began before the large presets had these settings, and goes on as it began."""
+    kept = {
+        "data.step_seconds": None,
+        "data.batch_seconds": stored["config"]["data"]["batch_seconds"],
+        "data.spec_augment.ramp": 0.0,
+        "loss.consistency_start": 0.0,
+        "optim.lr": stored["config"]["optim"]["lr"],
+    }
+    return stored | {"format_version": 2, "source": None, "kept": kept}
 
 
 def step_checkpoints(folder: Path) -> list[Path]:
@@ -81,6 +109,10 @@ def newest_checkpoint(folder: Path) -> Checkpoint | None:
             return load_checkpoint(path)
         except DamagedCheckpointError as error:
             log.warning("%s; trying the one before", error)
+        except FileNotFoundError:
+            if step_checkpoints(folder) == paths:  # a link that leads nowhere
+                raise
+            return newest_checkpoint(folder)  # the run is still training, and has just replaced it
     if paths:
         raise InputError(f"every checkpoint in {folder} is damaged; move them away to start again")
     return None

@@ -1,5 +1,6 @@
 """The model folder: weights, a config and a tokenizer. Opening one runs no code that it names."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,12 @@ from asr import models
 from asr.config import instantiate
 from asr.errors import InputError
 from asr.files import atomic, check_version, read_text
+from asr.store.guard import check_model_config
 from asr.text import Tokenizer
 
 FORMAT_VERSION = 1
 MODEL = "model"  # its name inside a run folder
 WEIGHTS, CONFIG, TOKENIZER = "model.safetensors", "config.yaml", "tokenizer.model"
-ALLOWED_TARGETS = [f"asr.models.{name}" for name in models.__all__]
 
 
 class _Uninitialised(TorchFunctionMode):
@@ -31,10 +32,22 @@ class _Uninitialised(TorchFunctionMode):
 
 @dataclass(frozen=True)
 class StoredModel:
+    """A model from any source. None exists whose config could run code."""
+
     config: dict[str, Any]  # the `model` group, resolved
     tokenizer: Tokenizer
     weights: dict[str, Tensor]
     source: Path
+
+    def __post_init__(self) -> None:
+        check_model_config(self.config, self.source)
+
+    def digest(self) -> str:
+        """Equal for two models only if their weights and tokenizers are, wherever and however they are stored."""
+        digest = hashlib.sha256(self.tokenizer.proto)
+        for name in sorted(self.weights):
+            digest.update(self.weights[name].cpu().flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()[:16]
 
     def build(self) -> models.Transducer:
         """The network in evaluation mode, on these very tensors."""
@@ -49,7 +62,7 @@ class StoredModel:
 
 
 def build_network(config: dict[str, Any], vocab_size: int, source: object = "the config") -> models.Transducer:
-    _refuse_code(config, source)
+    check_model_config(config, source)
     return instantiate(config, vocab_size=vocab_size)
 
 
@@ -57,7 +70,8 @@ def save_folder(model: StoredModel, folder: Path) -> None:
     with atomic(folder) as scratch:
         scratch.mkdir()
         write_description(scratch, model)
-        (scratch / WEIGHTS).write_bytes(safetensors.torch.save({k: v.contiguous() for k, v in model.weights.items()}))
+        weights = {name: weight.cpu().contiguous() for name, weight in model.weights.items()}
+        (scratch / WEIGHTS).write_bytes(safetensors.torch.save(weights))
 
 
 def load_folder(folder: Path) -> StoredModel:
@@ -81,20 +95,8 @@ def read_description(folder: Path) -> tuple[dict[str, Any], Tokenizer]:
     except yaml.YAMLError as error:
         raise InputError(f"{folder / CONFIG} is not plain YAML: {str(error).splitlines()[0]}") from None
     check_version(stored, FORMAT_VERSION, folder / CONFIG)
-    if not isinstance(stored.get("model"), dict):
-        raise InputError(f"{folder / CONFIG} describes no model")
-    _refuse_code(stored["model"], folder / CONFIG)
+    check_model_config(stored.get("model"), folder / CONFIG)
     tokenizer = Tokenizer.from_file(folder / TOKENIZER)
     if tokenizer.digest != stored.get("tokenizer_sha256"):
         raise InputError(f"{folder / TOKENIZER} is not the tokenizer that this model was trained with")
     return stored["model"], tokenizer
-
-
-def _refuse_code(node: Any, source: object) -> None:
-    """Hydra would import any `_target_` and evaluate any interpolation. A prefix is no guard: asr.models.x.torch."""
-    if isinstance(node, str) and "${" in node:
-        raise InputError(f"{source} holds the interpolation '{node}', which a stored model may not")
-    if isinstance(node, dict) and "_target_" in node and node["_target_"] not in ALLOWED_TARGETS:
-        raise InputError(f"{source} names _target_ '{node['_target_']}', which is not a class of asr.models; refused")
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list | tuple) else ():
-        _refuse_code(child, source)

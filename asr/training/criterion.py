@@ -45,6 +45,7 @@ class Criterion:
     lm_smoothing: float
     ctc_weight: float
     consistency_weight: float
+    consistency_start: float
     fastemit_lambda: float
     delay_penalty: float
     delay_start: float
@@ -60,15 +61,10 @@ class Criterion:
             raise InputError(f"loss.{used[0]} belongs to a transducer's lattice, and the topology is 'ctc'")
         if self.band is not None:
             topology.guide()
-            if not isinstance(self.band, int) or self.band < 2 or self.trivial_weight <= 0:
-                raise InputError("pruning needs a whole loss.band of 2 or more, and a loss.trivial_weight above 0")
+            if not self.trivial_weight:
+                raise InputError("pruning needs a loss.trivial_weight above 0")
         if self.omega and topology.kind != "tdt":
             raise InputError(f"loss.omega is a TDT option; the topology is '{topology.kind}'")
-        for name in ("warmup", "delay_start", "omega", "lm_smoothing", "gradient_threshold"):
-            if not 0 <= getattr(self, name) < 1:
-                raise InputError(f"loss.{name} is a fraction, at least 0 and below 1; got {getattr(self, name)}")
-        if min(self.ctc_weight, self.consistency_weight) < 0:
-            raise InputError("loss.ctc_weight and loss.consistency_weight must be 0 or more")
         if not self.ctc_weight and (topology.kind == "ctc" or self.consistency_weight):
             raise InputError("CTC alone and loss.consistency_weight both need a loss.ctc_weight above 0")
 
@@ -77,29 +73,33 @@ class Criterion:
         shaping = self.fastemit_lambda, self.delay_penalty, self.sigma, self.final_blank
         return Objective(Topology(**self.topology), *shaping, self.backend)
 
-    @property
-    def views(self) -> int:
+    def views(self, done: float) -> int:
         """CR-CTC (Yao et al. 2024) sees each utterance twice, under different masks."""
-        return 2 if self.consistency_weight else 1
+        return 2 if self.consistency_weight and done >= self.consistency_start else 1
 
     def __call__(self, network: Transducer, encoded: Encoded, labels: Tensor, counts: Tensor, done: float) -> Losses:
-        """`encoded` holds `views` copies of the batch, one after another. `done` is the share of the run so far."""
-        warm = min(done / self.warmup, 1.0) if self.warmup else 1.0
-        labels, counts = labels.repeat(self.views, 1), counts.repeat(self.views)
+        """`encoded` holds one view of the batch or two, one after the other. `done` is the share of the run so far."""
+        views, warm = len(encoded.lengths) // len(labels), self._warmed(done)
+        labels, counts = labels.repeat(views, 1), counts.repeat(views)
         parts: dict[str, Tensor] = {}
         if network.topology.kind != "ctc":
             parts |= self.transducer(network, encoded, labels, counts, done)
         if network.ctc is not None:
-            parts |= self._ctc(network.ctc(encoded.rows), encoded, labels, counts)
-        weights = {"transducer": 1.0, "ctc": self.ctc_weight, "consistency": self.consistency_weight * warm}
+            parts |= self._ctc(network.ctc(encoded.rows), encoded, labels, counts, views)
+        consistency = self.consistency_weight * self._warmed(done - self.consistency_start)
+        weights = {"transducer": 1.0, "ctc": self.ctc_weight, "consistency": consistency}
         if self.band is not None:  # the band means little until the trivial joiner has learnt to align
             weights["transducer"] = FIRST_PRUNED_WEIGHT + (1 - FIRST_PRUNED_WEIGHT) * warm
             weights["trivial"] = 1 + (self.trivial_weight - 1) * warm
 
-        parts = {name: part.view(self.views, -1).mean(0) for name, part in parts.items()}
+        parts = {name: part.view(views, -1).mean(0) for name, part in parts.items()}
         no_path = next(iter(parts.values())) == torch.inf
         parts = {name: part.masked_fill(no_path | (part == torch.inf), 0) for name, part in parts.items()}
         return Losses(torch.stack([weights[name] * part for name, part in parts.items()]).sum(0), parts, no_path)
+
+    def _warmed(self, elapsed: float) -> float:
+        """Rises from 0 to 1 over `warmup`."""
+        return min(max(elapsed / self.warmup, 0.0), 1.0) if self.warmup else float(elapsed >= 0)
 
     def transducer(
         self, network: Transducer, encoded: Encoded, labels: Tensor, counts: Tensor, done: float = 1.0
@@ -129,14 +129,23 @@ class Criterion:
         result = pruned_loss(encoder, predictor, output, am, lm, *batch, **options)
         return {"transducer": result.pruned, "trivial": result.trivial}
 
-    def _ctc(self, logits: Tensor, encoded: Encoded, labels: Tensor, counts: Tensor) -> dict[str, Tensor]:
+    def _ctc(self, logits: Tensor, encoded: Encoded, labels: Tensor, counts: Tensor, views: int) -> dict[str, Tensor]:
         log_probs = encoded.packing.pad(logits.log_softmax(1, dtype=torch.float32))
         repeats = (labels[:, 1:] == labels[:, :-1]) & (torch.arange(labels.shape[1])[1:] < counts[:, None])
         too_dense = (counts + repeats.sum(1) > encoded.lengths).to(logits.device, non_blocking=True)
-        targets, blank = labels.to(logits.device, non_blocking=True), logits.shape[1] - 1
-        loss = F.ctc_loss(log_probs.transpose(0, 1), targets, encoded.lengths, counts, blank, "none", True)
+        # PyTorch's CTC has no deterministic gradient on a GPU.
+        device = torch.device("cpu") if torch.are_deterministic_algorithms_enabled() else logits.device
+        loss = F.ctc_loss(
+            log_probs.transpose(0, 1).to(device),
+            labels.to(device, non_blocking=True),
+            encoded.lengths,
+            counts,
+            blank=logits.shape[1] - 1,
+            reduction="none",
+            zero_infinity=True,
+        ).to(logits.device)
         parts = {"ctc": loss.masked_fill(too_dense, torch.inf)}
-        if self.views == 2:  # each view learns from the other; padding is zero in both, so it adds nothing
+        if views == 2:  # each view learns from the other; padding is zero in both, so it adds nothing
             other = log_probs.detach().roll(len(log_probs) // 2, 0)
             parts["consistency"] = (other.exp() * (other - log_probs)).sum((1, 2))
         return parts

@@ -13,6 +13,7 @@ from asr.errors import InputError, name_some
 from asr.inference.encoding import ClipEncoder
 from asr.models import Transducer
 from asr.store import StoredModel
+from asr.store.guard import MODEL_PARTS
 from asr.text import Tokenizer
 from asr.topology import Topology
 from asr.training.feed import Feed
@@ -21,7 +22,6 @@ from asr.training.step import training_setup
 
 log = logging.getLogger(__name__)
 
-PARTS = ("frontend", "encoder", "predictor", "joint")
 # Their rows or outputs are labels, which mean something else in a new vocabulary even if it is as large.
 BY_VOCABULARY = ["predictor", "joint.predictor_projection", "joint.output", "trivial", "ctc"]
 READ_FRAMES = ["*.encoder_projection.weight", "ctc.weight"]
@@ -37,9 +37,8 @@ class Reset(Enum):
     NO_MATCH = "as the source has none of that shape"
 
 
-def inherit(config: DictConfig, model: dict[str, Any], overrides: Sequence[str]) -> None:
+def inherit(config: DictConfig, model: dict[str, Any], given: set[str]) -> None:
     """Give `config` the stored `model`'s parts and topology, but for those that the command line chooses or changes."""
-    given = {override.lstrip("+").partition("=")[0] for override in overrides}
     if not any(key in ("loss", "experiment") or key.startswith("loss.topology") for key in given):
         config.loss.topology = config.model.topology = model["topology"]
     if not (model["trivial_head"] or {"loss", "experiment", "loss.band"} & given):
@@ -50,12 +49,20 @@ def inherit(config: DictConfig, model: dict[str, Any], overrides: Sequence[str])
     )
     if not (model["ctc_head"] or wants_ctc):  # a new head's loss would swamp the trained joint's
         config.loss.ctc_weight, config.model.ctc_head = 0.0, False
-    for part in PARTS:
+    for part in MODEL_PARTS:
         if f"model/{part}" not in given:
             own = {key: OmegaConf.select(config, key) for key in sorted(given) if key.startswith(f"model.{part}.")}
             config.model[part] = model[part]
             for key, value in own.items():
                 OmegaConf.update(config, key, value, force_add=True)
+
+
+def check_tokenizer_settings(config: DictConfig, origin: StoredModel, given: set[str]) -> None:
+    """The source's tokenizer is kept, so a setting that asks for another could have no effect."""
+    kept = {"tokenizer.kind": origin.tokenizer.kind, "tokenizer.vocab_size": origin.tokenizer.size}
+    for key, value in kept.items():
+        if key in given and OmegaConf.select(config, key) != value:
+            raise InputError(f"{origin.source} has {key}={value}; add finetune.new_tokenizer=true to train another")
 
 
 def load_weights(network: Transducer, origin: StoredModel, feed: Feed, reset: Sequence[str]) -> dict[str, float]:

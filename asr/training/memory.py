@@ -5,13 +5,12 @@ keep in step with the code. It counts tensors, not the process's own few hundred
 """
 
 import math
-import os
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import lightning
+import psutil
 import torch
 from omegaconf import DictConfig
 from torch import Tensor
@@ -27,7 +26,6 @@ from asr.records import SAMPLE_RATE
 from asr.store.folder import build_network
 from asr.tables import markdown_table
 from asr.training.criterion import Criterion, Encoded
-from asr.training.feed import Feed
 from asr.training.optim import MuonAdamW
 from asr.training.step import batch_losses, training_setup
 
@@ -35,8 +33,6 @@ MAX_SECONDS, MAX_LABELS = 600, 10_000
 PROBE_SECONDS = 30  # in the smaller batch
 CHARACTERS = 30  # the size that a character vocabulary is taken to have
 DEFAULT_BAND = 5
-USABLE_SHARE = {"cuda": 0.8, "cpu": 0.5}  # the rest is for fragmentation, gradient buckets and the loader
-MIN_STEPS_PER_EPOCH = 20
 AUTOCAST = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
@@ -106,9 +102,20 @@ class Probe:
     def line(self, work: Callable[[int], Callable[[], object]], fixed: int = 0) -> Line:
         """A GPU's tiles are larger, and only a larger batch fills them."""
         few = math.ceil(PROBE_SECONDS * (1 if self.device.type == "cpu" else 4) / self.seconds)
-        low, high = (peak_bytes(work(clips), self.device) for clips in (few, 2 * few))
+        while (high := self._peak(work, 2 * few)) is None:  # a small GPU
+            if few == 1:
+                raise InputError(f"{self.device} cannot hold two clips of {self.seconds:.0f} s; try run.recompute=true")
+            few //= 2
+        low = peak_bytes(work(few), self.device)
         per_clip = max(high - low, 1) / few
         return Line(fixed + low - few * per_clip, per_clip)
+
+    def _peak(self, work: Callable[[int], Callable[[], object]], clips: int) -> int | None:
+        """None if the device runs out of memory."""
+        try:
+            return peak_bytes(work(clips), self.device)
+        except torch.OutOfMemoryError:
+            return None
 
 
 def plan_memory(config: DictConfig, seconds: float, labels: int | None, budget: int | None) -> dict[str, Any]:
@@ -140,19 +147,6 @@ def plan_memory(config: DictConfig, seconds: float, labels: int | None, budget: 
     return figures
 
 
-def fitting_batch(config: DictConfig, feed: Feed, trainer: lightning.Trainer) -> dict[str, int]:
-    """Batch budgets at which the worst batch, the longest clip with the most labels, fits the device."""
-    seconds, labels = float(feed.durations.max()) / min(config.data.speeds), max(int(feed.tokens.max()), 1)
-    device = trainer.strategy.root_device
-    probe = Probe(config, feed.tokenizer.size, seconds, labels, config.loss.band, device)
-    budget = USABLE_SHARE[device.type] * device_memory(device) / (trainer.num_devices if device.type == "cpu" else 1)
-    clips = probe.line(probe.step, probe.state).largest(budget)
-    if not clips:
-        raise InputError(f"one clip of {seconds:.0f} s does not fit in {budget / 1e9:.1f} GB; try run.recompute=true")
-    enough_steps = math.ceil(feed.durations.sum() / (MIN_STEPS_PER_EPOCH * trainer.world_size))
-    return {"batch_seconds": min(int(clips * seconds), enough_steps), "batch_tokens": clips * labels}
-
-
 def plan_table(figures: dict[str, Any]) -> str:
     def megabytes(line: dict[str, float]) -> str:
         return f"{line['fixed'] / 1e6:,.0f} + {line['per_clip'] / 1e6:,.1f} per clip"
@@ -169,7 +163,7 @@ def plan_table(figures: dict[str, Any]) -> str:
 def device_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return psutil.virtual_memory().total
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader
 
 from asr.config import instantiate, plain
 from asr.data.augment import SpecAugment
+from asr.data.batches import DEMANDING_BATCHES
 from asr.data.loading import Batch
 from asr.errors import InputError, name_some
 from asr.files import atomic
@@ -35,8 +36,6 @@ from asr.training.step import batch_losses, cached_losses
 
 log = logging.getLogger(__name__)
 
-BATCHING = ("batch_seconds", "batch_tokens", "speeds")
-
 
 class TransducerModule(lightning.LightningModule):
     def __init__(self, config: DictConfig, network: Transducer, feed: Feed, corpus: dict[str, Any]) -> None:
@@ -53,6 +52,8 @@ class TransducerModule(lightning.LightningModule):
                 block.compile(dynamic=True, backend="inductor" if config.run.compile is True else config.run.compile)
         self.frozen: ClipEncoder | None = None
         self.gains: dict[str, float] = {}  # of a new run's weights, by name; a checkpoint's optimiser has its own
+        self.source: str | None = None  # this and `kept` are described in `Checkpoint`
+        self.kept: dict[str, Any] = {}
         self.progress = Progress()
         self.resumed: Checkpoint | None = None
         self.average: dict[str, Tensor] | None = None
@@ -65,21 +66,40 @@ class TransducerModule(lightning.LightningModule):
     def resume(self, checkpoint: Checkpoint) -> None:
         self.network.load_state_dict(checkpoint.weights)
         self.progress, self.average, self.resumed = Progress(**checkpoint.progress), checkpoint.average, checkpoint
+        self.source, self.kept = checkpoint.source, checkpoint.kept
         batches = len(self.feed.plan(self.progress.epoch).batches)
-        changed = any(checkpoint.config["data"][key] != self.config.data[key] for key in BATCHING)
+        sizes = ["step_seconds"] if self.config.data.step_seconds else ["step_seconds", "batch_seconds", "batch_tokens"]
+        changed = any(checkpoint.config["data"].get(key) != self.config.data[key] for key in (*sizes, "speeds"))
         if self.progress.consumed and (changed or batches != self.progress.batches):
             log.warning("the batch size has changed, so this epoch continues from the same share of its new batches")
             self.progress.consumed = self.progress.consumed * batches // self.progress.batches
         self.progress.batches = batches
 
+    def shareable_settings(self) -> dict[str, Any]:
+        """Without the loggers' and callbacks' arguments, which can hold keys and passwords."""
+        settings = plain(self.config)
+        settings["trainer"] |= {"logger": None, "callbacks": None}
+        return settings
+
     def checkpoint(self, path: Path) -> Checkpoint:
-        state = self.trainer.optimizers[0].state_dict(), self.trainer.precision_plugin.state_dict()
-        identity = plain(self.config), self.feed.tokenizer.proto, self.corpus
-        return Checkpoint(*identity, asdict(self.progress), self.network.state_dict(), self.average, *state, path)
+        return Checkpoint(
+            config=self.shareable_settings(),
+            tokenizer=self.feed.tokenizer.proto,
+            corpus=self.corpus,
+            progress=asdict(self.progress),
+            weights=self.network.state_dict(),
+            average=self.average,
+            optimizer=self.trainer.optimizers[0].state_dict(),
+            precision=self.trainer.precision_plugin.state_dict(),
+            source=self.source,
+            kept=self.kept,
+            path=path,
+        )
 
     @property
     def batches_per_step(self) -> int:
-        return self.trainer.world_size * self.trainer.accumulate_grad_batches
+        """Of the epoch's plan."""
+        return 1 if self.config.data.step_seconds else self.trainer.world_size * self.trainer.accumulate_grad_batches
 
     def fraction(self, steps_ahead: float = 0) -> float:
         return self.length.fraction(self.progress, self.batches_per_step, steps_ahead)
@@ -100,7 +120,8 @@ class TransducerModule(lightning.LightningModule):
 
     def on_fit_start(self) -> None:
         self.frozen = cached_encoder(self.network, self.config)
-        start = self.progress.step, self.feed.tokenizer.digest, self.corpus["sha256"], self.config.data.batch_seconds
+        self.progress.batches = len(self.feed.plan(self.progress.epoch).batches)
+        start = self.progress.step, self.feed.tokenizer.digest, self.corpus["sha256"], self.progress.batches
         if len(set(from_all_ranks(start))) > 1:
             raise InputError(
                 "the processes found different checkpoints, data or batch sizes; all must see the same folders"
@@ -132,7 +153,9 @@ class TransducerModule(lightning.LightningModule):
         if self.frozen:
             losses = cached_losses(self.network, self.frozen, self.criterion, batch, self.fraction())
         else:
-            losses = batch_losses(self.network, self.augment, self.criterion, batch, self.fraction())
+            # The most demanding batches come first, and must show whether the end of the run will fit in memory.
+            views = self.criterion.views(1.0) if self.progress.step < DEMANDING_BATCHES else None
+            losses = batch_losses(self.network, self.augment, self.criterion, batch, self.fraction(), views)
 
         self._step_batches.append(batch)
         for message in batch.unreadable:

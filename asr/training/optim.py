@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from asr.devices import has_bfloat16
-from asr.errors import InputError
 from asr.models import Transducer
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. 2024
@@ -24,10 +23,6 @@ class Schedule:
 
     warmup: float
     decay: float
-
-    def __post_init__(self) -> None:
-        if not (0 <= self.warmup <= 1 and 0 <= self.decay <= 1):
-            raise InputError(f"optim.warmup and optim.decay are fractions of the run, got {self.warmup}, {self.decay}")
 
     def __call__(self, progress: float) -> float:
         rising = progress / self.warmup if self.warmup else 1.0

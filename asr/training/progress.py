@@ -32,10 +32,8 @@ class Length:
     def of(cls, max_epochs: int | None, max_steps: int | None) -> "Length":
         """From Lightning's settings, where -1 and None both mean no limit."""
         limits = [None if limit in (None, -1) else limit for limit in (max_epochs, max_steps)]
-        if limits == [None, None] or not all(
-            limit is None or (isinstance(limit, int) and limit > 0) for limit in limits
-        ):
-            raise InputError(f"give trainer.max_epochs or trainer.max_steps above 0, got {max_epochs} and {max_steps}")
+        if limits == [None, None]:
+            raise InputError("give trainer.max_epochs or trainer.max_steps, since every schedule is a share of the run")
         return cls(*limits)
 
     def fraction(self, progress: Progress, batches_per_step: int = 0, steps_ahead: float = 0) -> float:

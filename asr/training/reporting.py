@@ -1,21 +1,24 @@
-"""The progress bar, `metrics.csv` and TensorBoard."""
+"""The progress bar, `metrics.csv`, and the metrics for loggers and callbacks."""
 
 import csv
 import logging
 import sys
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import lightning
-from torch.utils.tensorboard import SummaryWriter
+import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from asr.files import read_text, write_text
 from asr.ranks import from_all_ranks
 from asr.training.criterion import PARTS
+from asr.training.folder import METRICS
+from asr.training.loggers import EventFile
 from asr.training.module import TransducerModule
 from asr.training.validation import Validator
 
@@ -36,20 +39,19 @@ class Reporter(lightning.Callback):
         self.since = self._clock()
         if not trainer.is_global_zero:
             return
-        step, path = self.module.progress.step, self.folder / "metrics.csv"
+        step, path = self.module.progress.step, self.folder / METRICS
         # Rows past the checkpoint, and one cut short by a kill, belong to steps that will be taken again.
         rows = [row.split(",") for row in read_text(path).split("\n")[1:-1]] if path.exists() else []
         rows = [row + [""] * (len(COLUMNS) - len(row)) for row in rows if int(row[0]) <= step]
         write_text(path, "".join(",".join(row) + "\n" for row in [COLUMNS, *rows]))
         self.began = self.since - float((rows and rows[-1][-1]) or 0)  # the time of earlier launches counts too
-        file = self.resources.enter_context(path.open("a", buffering=1))
-        self.table = csv.DictWriter(file, COLUMNS, lineterminator="\n")
-        self.board = self.resources.enter_context(SummaryWriter(self.folder / "tensorboard", purge_step=step + 1))
+        with self._naming_the_folder():
+            self.board = EventFile(self.folder / "tensorboard", step)
         self.bar = self.resources.enter_context(
             tqdm(
                 total=1.0,
                 initial=self.module.fraction(),
-                bar_format="training {percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}{postfix}",
+                bar_format="training {percentage:3.0f}%|{bar:20}| {elapsed} so far, {remaining} left{postfix}",
                 mininterval=0.5 if sys.stderr.isatty() else 30,
                 smoothing=0.02,
                 disable=not self.settings.enable_progress_bar,
@@ -71,7 +73,7 @@ class Reporter(lightning.Callback):
             self.shown |= {"loss": f"{losses['loss']:.3f}", "audio s/s": f"{sums['seconds'] / elapsed:.0f}"}
         if metrics := self.validator.metrics:
             self._write(trainer, metrics)
-            self.shown["dev WER"] = f"{metrics['dev_wer']:.2f}"
+            self.shown["dev WER"] = f"{metrics['dev_wer']:.2f}" + " (heard in training)" * bool(self.validator.overlaps)
         if trainer.is_global_zero:
             self.bar.set_postfix({"epoch": module.progress.epoch, "step": module.progress.step, **self.shown}, False)
             self.bar.update(min(module.fraction(), 1.0) - self.bar.n)
@@ -87,10 +89,25 @@ class Reporter(lightning.Callback):
         return time.perf_counter() - self.validator.seconds
 
     def _write(self, trainer: lightning.Trainer, metrics: dict[str, float]) -> None:
-        if trainer.is_global_zero:
-            progress = self.module.progress
-            epoch = progress.epoch + progress.consumed / progress.batches
-            row = {"epoch": epoch, "training_seconds": self._clock() - self.began} | metrics
-            self.table.writerow({"step": progress.step} | {name: f"{value:.6g}" for name, value in row.items()})
-            for name, value in metrics.items():
-                self.board.add_scalar(name, value, progress.step)
+        trainer.callback_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
+        if not trainer.is_global_zero:
+            return
+        progress = self.module.progress
+        epoch = progress.epoch + progress.consumed / progress.batches
+        row = {"epoch": epoch, "training_seconds": self._clock() - self.began} | metrics
+        with self._naming_the_folder(), (self.folder / METRICS).open("a") as file:
+            table = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+            table.writerow({"step": progress.step} | {name: f"{value:.6g}" for name, value in row.items()})
+            self.board.add(metrics, progress.step)
+            for logger in trainer.loggers:
+                logger.log_metrics({"epoch": epoch} | metrics, progress.step)
+                logger.save()
+
+    @contextmanager
+    def _naming_the_folder(self) -> Iterator[None]:
+        """A write to a full disk does not say where it went."""
+        try:
+            yield
+        except OSError as error:
+            error.filename = error.filename or str(self.folder)
+            raise

@@ -10,8 +10,7 @@ from typing import Any
 import lightning
 import torch
 
-from asr.errors import InputError
-from asr.store.checkpoint import step_checkpoints, step_path
+from asr.store.checkpoint import BEST, step_checkpoints, step_path
 from asr.training.feed import STOP_SIGNALS
 from asr.training.module import TransducerModule
 from asr.training.validation import Validator
@@ -21,10 +20,8 @@ class Saver(lightning.Callback):
     """Saves by step, by timer, on the best dev WER, at the end, and on a signal, after which it stops the run."""
 
     def __init__(self, module: TransducerModule, validator: Validator, folder: Path) -> None:
-        config = module.config.checkpoint
-        if config.keep_last < 1:
-            raise InputError(f"checkpoint.keep_last must be 1 or more, got {config.keep_last}")
-        self.module, self.validator, self.folder, self.config = module, validator, folder, config
+        self.module, self.validator, self.folder = module, validator, folder
+        self.config = module.config.checkpoint
         self.signal = 0
         self.saved_step = module.progress.step
         self.handlers: dict[int, Any] = {}
@@ -48,7 +45,7 @@ class Saver(lightning.Callback):
         if wer is not None and (progress.best_wer is None or wer <= progress.best_wer):
             progress.best_wer = wer
             if trainer.is_global_zero:
-                self.module.checkpoint(self.folder / "best.ckpt").save()
+                self.module.checkpoint(self.folder / BEST).save()
         received = int(trainer.strategy.reduce(torch.tensor(self.signal, device=self.module.device), reduce_op="max"))
         steps, minutes = self.config.every_n_steps, self.config.every_minutes
         by_step = steps and self.module.progress.step % steps == 0

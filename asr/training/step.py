@@ -15,14 +15,18 @@ from asr.training.criterion import Criterion, Encoded, Losses
 
 def training_setup(trainer: DictConfig) -> tuple[torch.device, str]:
     """The kind of device that the `trainer` group asks for, and its precision, in Lightning's words."""
-    device = pick_device("cpu" if trainer.accelerator == "cpu" else None)
+    device = pick_device({"auto": None, "gpu": "cuda"}.get(trainer.accelerator, trainer.accelerator))
     return device, str(trainer.precision or ("bf16-mixed" if has_bfloat16(device) else "32-true"))
 
 
-def batch_losses(network: Transducer, augment: SpecAugment, criterion: Criterion, batch: Batch, done: float) -> Losses:
+def batch_losses(
+    network: Transducer, augment: SpecAugment, criterion: Criterion, batch: Batch, done: float, views: int | None = None
+) -> Losses:
+    """`done` is the share of the run so far. `views` replaces the number that the criterion asks for by then."""
+    views = views or criterion.views(done)
     features, lengths = network.frontend(batch.audio, batch.samples)
-    features, lengths = network.normalise(features).repeat(criterion.views, 1, 1), lengths.repeat(criterion.views)
-    encoded = Encoded(*network.encoder(augment(features, lengths), lengths))
+    features, lengths = network.normalise(features).repeat(views, 1, 1), lengths.repeat(views)
+    encoded = Encoded(*network.encoder(augment.at(done)(features, lengths), lengths))
     return criterion(network, encoded, batch.labels, batch.label_lengths, done)
 
 

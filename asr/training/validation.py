@@ -36,11 +36,16 @@ class Validator(lightning.Callback):
     It runs before the other callbacks, which read `metrics`: empty unless this step was measured.
     """
 
-    def __init__(self, module: TransducerModule, dev: list[Utterance]) -> None:
-        self.module, self.settings = module, module.config.trainer
+    def __init__(self, module: TransducerModule, dev: list[Utterance], overlaps: list[str]) -> None:
+        """`overlaps` say which dev audio is also training audio."""
+        self.module, self.settings, self.overlaps = module, module.config.trainer, overlaps
         self.dev = dev_subset(dev, self.settings.limit_val_batches)
         self.metrics: dict[str, float] = {}
         self.seconds = 0.0  # spent here, in all
+
+    def on_train_start(self, trainer: lightning.Trainer, _: Any) -> None:
+        for overlap in self.overlaps if trainer.is_global_zero and self.dev else ():
+            log.warning(overlap)
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         self.metrics = {}

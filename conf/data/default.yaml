@@ -1,6 +1,7 @@
 dir: ??? # a folder from `asr prepare`
 train: [train]
 dev: [dev] # [] trains without dev WER
+step_seconds: null # of audio per optimiser step, on any number of devices; null is one batch from each device
 batch_seconds: 300 # of audio per device, padding included; "auto" fills most of the device's memory
 batch_tokens: 10000 # likewise, in labels
 max_seconds: 40 # longer training utterances are named and left out
@@ -22,3 +23,4 @@ spec_augment:
   time_width: 0.04 # share of the utterance, at most
   warp: 2.0 # bins, at most, by which a band moves up or down
   colour: 0.4 # standard deviations, at most, by which a band gets louder or softer
+  ramp: 0.0 # share of the run over which the masks grow from nothing

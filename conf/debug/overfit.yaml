@@ -6,4 +6,8 @@ model:
 data:
   dev: ${data.train}
   speeds: [1.0]
-  spec_augment: {frequency_masks: 0, time_masks: 0}
+  gain_db: 0
+  silence_seconds: 0
+  noise: {dir: null}
+  spec_augment: {frequency_masks: 0, time_masks: 0, warp: 0, colour: 0}
+loss: {consistency_weight: 0.0} # its two views would be the same

@@ -3,7 +3,9 @@
 defaults:
   - override /data: librispeech_100
 
-loss: {ctc_weight: 0.5, consistency_weight: 0.2} # CR-CTC
-data: {batch_seconds: 150} # each is heard twice
-optim: {lr: 2e-3}
+loss: {ctc_weight: 0.5, consistency_weight: 0.2, consistency_start: 0.6} # CR-CTC
+data:
+  step_seconds: 600
+  batch_seconds: auto
+  spec_augment: {ramp: 1.0}
 trainer: {max_epochs: 90}

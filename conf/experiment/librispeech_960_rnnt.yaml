@@ -5,6 +5,9 @@ defaults:
   - override /model/encoder: medium
 
 optim: {lr: 1e-3, warmup: 0.02}
-loss: {warmup: 0.02, ctc_weight: 0.5, consistency_weight: 0.2} # CR-CTC
-data: {batch_seconds: 150} # each is heard twice
+loss: {warmup: 0.02, ctc_weight: 0.5, consistency_weight: 0.2, consistency_start: 0.1} # CR-CTC
+data:
+  step_seconds: 2400
+  batch_seconds: auto
+  spec_augment: {ramp: 0.1}
 trainer: {max_epochs: 90}

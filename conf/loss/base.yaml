@@ -9,6 +9,7 @@ trivial_weight: 0.5
 lm_smoothing: 0.25 # share of the trivial joiner's log-probabilities that come from the predictor alone
 ctc_weight: 0.3
 consistency_weight: 0.0 # CR-CTC: two differently masked views are held consistent, at twice the cost
+consistency_start: 0.0 # share of the run before the second view; its weight then rises over the warm-up
 fastemit_lambda: 0.0
 delay_penalty: 0.0
 delay_start: 0.3 # share of the run before the penalty starts, and never before the warm-up ends

@@ -1,0 +1,35 @@
+"""What a stored config may hold.
+
+Hydra imports any `_target_` and evaluates any interpolation, wherever in a config it finds one. So a config is checked
+as it is read, before any of it can be merged into the settings of a run.
+"""
+
+from typing import Any
+
+from asr import models
+from asr.config import walk
+from asr.errors import InputError
+
+MODEL_CLASSES = [f"asr.models.{name}" for name in models.__all__]  # a prefix would be no guard: asr.models.x.torch
+MODEL_PARTS = ("frontend", "encoder", "predictor", "joint")
+
+
+def check_plain(config: Any, source: object) -> None:
+    """Refuse all but dicts, lists, numbers, booleans, nulls, and text with no interpolation."""
+    for node in walk(config, source):
+        if isinstance(node, str) and ("${" in node or node == "???"):
+            raise InputError(f"{source} holds the interpolation '{node}', which a stored config may not")
+        if not isinstance(node, dict | list | tuple | str | int | float | None):
+            raise InputError(f"{source} holds a {type(node).__name__} in its config, where only plain values may be")
+
+
+def check_model_config(config: Any, source: object) -> None:
+    """Refuse a `model` group that is not plain, that lacks a part, or that names a class outside `asr.models`."""
+    check_plain(config, source)
+    for node in walk(config, source):
+        if isinstance(node, dict) and "_target_" in node and node["_target_"] not in MODEL_CLASSES:
+            target = node["_target_"]
+            raise InputError(f"{source} names _target_ '{target}', which is not a class of asr.models; refused")
+    for part in (*MODEL_PARTS, "topology"):
+        if not (isinstance(config, dict) and isinstance(config.get(part), dict)):
+            raise InputError(f"{source} describes no model: it has no {part}")

@@ -1,0 +1,79 @@
+"""Lightning's `Trainer`, from the `trainer` group."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import lightning
+from lightning.fabric.plugins.environments import ClusterEnvironment
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from omegaconf import DictConfig
+
+from asr.config import instantiate, plain
+from asr.errors import InputError
+from asr.training.cluster import pick_strategy, slurm_environment
+from asr.training.step import training_setup
+
+# Epochs, dev WER, the progress bar and checkpoints are ours, so that they span launches.
+OURS = {
+    "logger": False,  # they are added once the run folder is held
+    "enable_checkpointing": False,
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+    "limit_train_batches": None,
+    "limit_val_batches": 0,
+    "val_check_interval": None,
+    "reload_dataloaders_every_n_epochs": 1,
+    "use_distributed_sampler": False,
+}
+
+
+def make_trainer(config: DictConfig, root: Path) -> lightning.Trainer:
+    """Loggers and profilers write under `root`. Under SLURM, Lightning would resume any hpc_ckpt found there."""
+    device, precision = training_setup(config)
+    plugins = _objects(config, "plugins")
+    if not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins):
+        plugins += filter(None, [slurm_environment(config, device)])
+    settings = plain(config) | OURS
+    settings |= {
+        "accelerator": device.type,
+        "precision": precision,
+        "strategy": _named_or_built(pick_strategy(config, device)),
+        "profiler": _named_or_built(config.profiler),
+        "callbacks": _callbacks(config),
+        "plugins": plugins or None,
+        "sync_batchnorm": bool(config.sync_batchnorm),
+        "check_val_every_n_epoch": 1,
+        "default_root_dir": root,
+    }
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    try:
+        trainer = lightning.Trainer(**settings)
+        if cluster := getattr(trainer.strategy, "cluster_environment", None):
+            cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
+    except (MisconfigurationException, TypeError, ValueError, RuntimeError, ImportError) as error:
+        raise InputError(f"bad trainer setting: {' '.join(str(error).split())}") from None
+    return trainer
+
+
+def _callbacks(config: DictConfig) -> list[lightning.Callback]:
+    callbacks = _objects(config, "callbacks")
+    for callback in callbacks:
+        name = type(callback).__name__
+        if not isinstance(callback, lightning.Callback):
+            raise InputError(f"trainer.callbacks: {name} is no Lightning callback")
+        if isinstance(callback, Checkpoint | ProgressBar):
+            raise InputError(f"trainer.callbacks: a run does the work of {name} itself; see checkpoint.* and trainer.*")
+    return callbacks
+
+
+def _objects(config: DictConfig, key: str) -> list[Any]:
+    """A setting that describes no object, one, or a list of them."""
+    nodes = plain(config)[key] or []
+    return [instantiate(node) for node in (nodes if isinstance(nodes, list) else [nodes])]
+
+
+def _named_or_built(setting: Any) -> Any:
+    return instantiate(setting) if isinstance(setting, DictConfig) else setting
