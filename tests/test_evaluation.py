@@ -7,8 +7,12 @@ import subprocess
 import jiwer
 import numpy as np
 import pytest
+import soundfile
+from tones import speak
 
 from asr import InputError
+from asr.data.corpus import Corpus
+from asr.inference import provenance
 from asr.inference.formats import FORMATS
 from asr.records import Transcript, Word
 from asr.scoring import compare, read_transcripts, score
@@ -63,6 +67,47 @@ def test_two_runs_are_compared_under_one_normaliser(tmp_path, run, data, asr_com
     assert first["scores"]["total"] == first["nbest"][0]["scores"]["model"] and "log-sum" in first["merge"]
     assert "give --normaliser" in asr_command("compare", tmp_path / "a", tmp_path / "b", status=1).err
     assert "A is better" in asr_command("compare", tmp_path / "a", tmp_path / "b", "--normaliser", "plain").out
+
+
+def test_overlap_with_training_data_is_marked_in_every_result(tmp_path, monkeypatch, run, data, asr_command):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(Corpus(data).read("train-clean-5")[0].audio, "copy.flac")
+    soundfile.write("own.wav", speak("DO RE"), 16_000)
+    rows = "audio,text,split\ncopy.flac,DO,test\nown.wav,DO RE,dev\nown.wav,DO RE,calls\n"
+    (tmp_path / "t.csv").write_text(rows)
+    asr_command("prepare", "table", "t.csv", "data")
+    table = asr_command("decode", run, "data", "--splits", "dev,test", "--out", "a").out
+    entries = json.loads((tmp_path / "a/results.json").read_text())["splits"]
+    assert "1 also in calls" in entries["dev"]["overlap"]
+    warning = entries["test"]["overlap"]
+    assert f"1 also in train-clean-5 of {data} (such as copy = 1-7-0000)" in warning
+    for shown in (
+        table,
+        (tmp_path / "a/test.html").read_text(),
+        asr_command("compare", "a", "a").out,
+        asr_command("score", "a/test.ref.tsv", "a/test.hyp.tsv").out,
+    ):
+        assert warning in shown
+    assert "overlap" not in asr_command("decode", run, data, "--splits", "test-other", "--out", "b").out
+    assert "itself training" in provenance.overlap_with_training(run, Corpus(data), "train-clean-5")
+
+
+def test_a_run_in_training_gives_one_named_checkpoint_though_it_moves_on(tmp_path, run, data, asr_command, monkeypatch):
+    folder = tmp_path / "run/checkpoints"
+    folder.mkdir(parents=True)
+    shutil.copy(run / "checkpoints/best.ckpt", folder / "step-000000010.ckpt")
+    (folder / "step-000000030.ckpt").write_text("damaged")
+    open_recognizer = provenance.open_recognizer
+
+    def overtaken(path, *arguments):
+        if path.name == "step-000000010.ckpt":
+            path.rename(folder / "step-000000020.ckpt")
+        return open_recognizer(path, *arguments)
+
+    monkeypatch.setattr(provenance, "open_recognizer", overtaken)
+    printed = asr_command("decode", tmp_path / "run", data, "--splits", "test-other", "--out", tmp_path / "out").out
+    entry = json.loads((tmp_path / "out/results.json").read_text())["splits"]["test-other"]
+    assert (entry["checkpoint"], entry["step"]) == (str(folder / "step-000000020.ckpt"), 20) and "at step 20" in printed
 
 
 def test_delay_counts_only_correct_words(tmp_path):

@@ -39,9 +39,6 @@ def test_a_fault_in_the_first_or_last_write(tmp_path, tone_source, data, run, as
         printed, _ = call(out, failing, FAULTS[fault][1])
         assert fault == "Ctrl-C" or "No space left on device" in printed
         assert contents(out) <= contents(tmp_path / "whole") and not list(tmp_path.rglob("*.partial"))
-        if command == "decode":
-            assert not (out / "results.json").exists() or "test-other" not in (out / "results.json").read_text()
-        else:
-            assert contents(out) != contents(tmp_path / "whole") and not (out / "corpus.json").exists()
+        assert not out.exists() or (command == "transcribe" and contents(out) != contents(tmp_path / "whole"))
         call(out)
         assert contents(out) == contents(tmp_path / "whole")

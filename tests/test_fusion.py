@@ -2,6 +2,7 @@ import gzip
 import math
 import random
 import re
+import tracemalloc
 
 import arpa
 import numpy as np
@@ -150,6 +151,7 @@ def test_word_and_piece_lms_give_a_sentence_its_probability(tmp_path):
         (lambda text: text[: text.index("\\2-grams")], "announces"),
         (lambda text: text.replace("\t", "x\t", 1), "line 6: not a log-probability"),
         (lambda text: text.replace("ngram 2=", "ngram 2=9999999"), "limit"),
+        (lambda text: text.replace("-99.000000", "nan"), "line 6: not a log-probability"),
         (lambda text: "plain text\n", "not an ARPA file; `asr lm`"),
     ],
 )
@@ -158,6 +160,28 @@ def test_a_bad_lm_is_named(tmp_path, change, message):
     path.write_text(change(path.read_text("utf-8")), "utf-8")
     with pytest.raises(asr.InputError, match=f"lm.arpa.*{message}"):
         NGram(path)
+
+
+def test_a_no_break_space_is_part_of_an_arpa_word(tmp_path):
+    path = built(tmp_path, 2)
+    expected = NGram(path).score(("a",), "bab")[0]
+    path.write_text(path.read_text("utf-8").replace("bab", "10\u00a0000"), "utf-8")
+    assert NGram(path).score(("a",), "10\u00a0000")[0] == expected
+
+
+def test_sentence_marks_in_the_text_are_not_words(tmp_path):
+    expected = built(tmp_path, 3).read_bytes()
+    assert built(tmp_path, 3, sentences=[f"<s> {text} </s>" for text in SENTENCES]).read_bytes() == expected
+
+
+def test_building_an_lm_takes_under_100_bytes_for_each_byte_of_text(tmp_path):
+    words = [f"w{index}" for index in range(3000)]
+    sentences = [" ".join(RNG.choices(words, k=20)) for _ in range(5000)]
+    tracemalloc.start()
+    built(tmp_path, 5, sentences=sentences)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100 * (tmp_path / "text.txt").stat().st_size
 
 
 def test_case_26_a_hotword_is_paid_once_and_a_partial_match_is_withdrawn():

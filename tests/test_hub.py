@@ -1,40 +1,123 @@
-"""Hugging Face ids, with the download replaced by a local folder. parity/test_parakeet.py runs the real model."""
+"""Hugging Face ids, served by a local stand-in for the hub. parity/test_parakeet.py runs the real model."""
+
+import hashlib
+import http.server
+import json
+import socket
+import threading
+import time
+from functools import partial
+from urllib.parse import unquote, urlsplit
 
 import huggingface_hub
 import pytest
+import safetensors.torch
 from tones import speak
 
 import asr
 
 
+class Hub(http.server.BaseHTTPRequestHandler):
+    """It has one model, owner/tones. Its `files` are by revision."""
+
+    def do_HEAD(self):
+        self.answer()
+
+    def do_GET(self):
+        body = self.answer()
+        self.wfile.write(body[: len(body) // 2] if self.server.drops and "/resolve/" in self.path else body)
+
+    def answer(self):
+        path = unquote(urlsplit(self.path).path)
+        self.server.asked.append(path)
+        body, commit = None, ""
+        for revision, files in self.server.files.items():
+            commit = hashlib.sha1(revision.encode()).hexdigest()
+            tree = [{"type": "file", "path": name, "size": len(data), "oid": commit} for name, data in files.items()]
+            info = {"id": "owner/tones", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+            pages = {f"/owner/tones/resolve/{commit}/{name}": data for name, data in files.items()}
+            pages[f"/api/models/owner/tones/revision/{revision}"] = json.dumps(info).encode()
+            pages[f"/api/models/owner/tones/tree/{commit}"] = json.dumps(tree).encode()
+            if body := pages.get(path):
+                break
+        self.send_response(200 if body else 404)
+        self.send_header("X-Repo-Commit", commit)
+        self.send_header("ETag", hashlib.sha1(body or b"").hexdigest())
+        self.send_header("Content-Length", str(len(body or b"")))
+        self.end_headers()
+        return body or b""
+
+    def log_message(self, *_):
+        pass
+
+
+def connect_only_to(server, connect, address, *arguments, **options):
+    assert tuple(address) == server.server_address
+    return connect(address, *arguments, **options)
+
+
 @pytest.fixture
-def asked(tmp_path, run, monkeypatch):
-    names = []
+def hub(tmp_path, run, monkeypatch):
+    whole = {path.name: path.read_bytes() for path in (run / "model").glob("[!.]*")}
+    sharded = dict(whole)
+    weights = safetensors.torch.load(sharded.pop("model.safetensors"))
+    places = {name: f"model-0000{index % 2 + 1}-of-00002.safetensors" for index, name in enumerate(weights)}
+    for shard in set(places.values()):
+        sharded[shard] = safetensors.torch.save({name: weights[name] for name in places if places[name] == shard})
+    sharded["model.safetensors.index.json"] = json.dumps({"weight_map": places}).encode()
 
-    def download(name, allow_patterns):
-        names.append(name)
-        if name != "owner/tones":
-            raise OSError("404 Client Error\nwith details")
-        assert {path.name for path in (run / "model").iterdir()} <= set(allow_patterns)
-        return run / "model"
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.files, server.asked, server.drops = {"main": whole, "v2.0": sharded}, [], False
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        download = partial(huggingface_hub.snapshot_download, endpoint=address, token=False)
+        monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", address)
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(socket, "create_connection", partial(connect_only_to, server, socket.create_connection))
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.chdir(tmp_path)
+        yield server
+        server.shutdown()
 
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
-    return names
 
-
-def test_an_id_is_fetched_and_opened(asked):
-    assert asr.load("owner/tones").transcribe(speak("DO FA"))[0].text == "DO FA"
-    with pytest.raises(asr.InputError, match=r"owner/other does not exist here, and fetching .* 404 Client Error$"):
+@pytest.mark.parametrize("name", ["owner/tones", "owner/tones@v2.0"], ids=["one file", "a revision in shards"])
+def test_an_id_is_fetched_once_and_opened(hub, name):
+    assert asr.load(name).transcribe(speak("DO FA"))[0].text == "DO FA"
+    assert any("-of-00002" in path for path in hub.asked) == ("@" in name)
+    hub.asked.clear()
+    asr.load(name)
+    assert hub.asked == []
+    with pytest.raises(asr.InputError, match=r"owner/other does not exist here, and fetching .* failed: [^\n]*$"):
         asr.load("owner/other")
 
 
-def test_a_mistyped_local_path_is_sent_nowhere(tmp_path, asked):
+def test_a_dropped_download_gives_one_message_and_then_completes(hub, monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    hub.drops = True
+    with pytest.raises(asr.InputError, match="fetching it from Hugging Face failed"):
+        asr.load("owner/tones@v2.0")
+    hub.drops = False
+    assert asr.load("owner/tones@v2.0").transcribe(speak("DO FA"))[0].text == "DO FA"
+
+
+def test_an_index_of_shards_cannot_lead_to_other_folders(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "parakeet_tdt", "encoder_config": {"scale_input": false}}')
+    (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../private.safetensors"}}')
+    with pytest.raises(asr.InputError, match="names files outside its folder"):
+        asr.load(tmp_path)
+
+
+def test_a_mistyped_local_path_is_sent_nowhere(tmp_path, hub):
     (tmp_path / "runs").mkdir()
     for name in ("runs/secret-project", "a/b/c", "gone/best.ckpt", "../x"):
         with pytest.raises(asr.InputError, match=r"does not exist$"):
             asr.load(name)
-    assert asked == []
+    assert hub.asked == []
 
 
 def test_another_kind_of_model_is_named(tmp_path):

@@ -1,5 +1,6 @@
 """A command replaces only what it wrote from the same source, and a folder changes wholly or not at all."""
 
+import csv
 import multiprocessing
 import os
 import shutil
@@ -7,8 +8,11 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+import soundfile
+from tones import speak
 
 from asr import InputError
+from asr.data.sources import DEMO_CORPUS
 from asr.ownership import RECORD, Input, Origin, Outputs, Status
 
 STORED = Path(__file__).parent / "formats/1"
@@ -125,3 +129,98 @@ def test_average_replaces_its_own_mean_and_no_other_model(tmp_path, run, asr_com
     model = shutil.copytree(STORED / "model", tmp_path / "model")
     assert "was not written" in asr_command("average", run, model, "--replace", status=1).err
     assert snapshot(model) == snapshot(STORED / "model")
+
+
+def test_decode_replaces_only_its_own_results_for_the_same_run_and_data(tmp_path, run, data, asr_command):
+    def decode(model, out, *options, status=0):
+        return asr_command("decode", model, data, "--splits", "test-other", "--out", out, *options, status=status).err
+
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/test-other.ref.tsv").write_text("mine")
+    assert "test-other.ref.tsv was not written" in decode(run, tmp_path / "mine", "--replace", status=1)
+    assert list(snapshot(tmp_path / "mine").values()) == [b"mine"]
+
+    out = tmp_path / "out"
+    for model in (run, run / "checkpoints/best.ckpt", run / "model"):
+        decode(model, out)
+    assert "another source" in decode(STORED / "model", out, status=1)
+    (out / RECORD).unlink()  # as the last release left it
+    decode(run, out)
+    (out / "test-other.ref.tsv").write_text("corrected")
+    assert "has been changed" in decode(run, out, "--replace", status=1)
+
+
+@pytest.fixture
+def subtitle(tmp_path, monkeypatch, run, asr_command):
+    """Records `words` in `audio`, transcribes it, and returns the subtitles and what was said."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(audio, words, *options, status=0):
+        Path(audio).parent.mkdir(exist_ok=True)
+        soundfile.write(audio, speak(words), 16_000)
+        printed = asr_command("transcribe", run, audio, "--format", "srt", "--out", "subs", *options, status=status)
+        return Path("subs/talk.srt").read_text(), printed.err
+
+    return call
+
+
+def test_a_subtitle_counts_as_done_only_for_the_same_audio_and_settings(subtitle):
+    subtitle("a/talk.wav", "DO RE")
+    assert "already written" in subtitle("moved/talk.wav", "DO RE")[1]
+    assert "already written" not in subtitle("a/talk.wav", "DO RE", "decoder=beam")[1]
+    assert "MI FA" in subtitle("a/talk.wav", "MI FA")[0]
+    text, printed = subtitle("b/talk.wav", "RE DO", status=1)
+    assert "MI FA" in text and "talk.srt comes from another source" in printed and "a/talk.wav" in printed
+    assert "RE DO" in subtitle("b/talk.wav", "RE DO", "--replace")[0]
+
+
+@pytest.mark.parametrize("old", [False, True], ids=["recorded", "last release"])
+def test_a_corrected_subtitle_is_never_lost(subtitle, old):
+    corrected = subtitle("a/talk.wav", "DO RE MI FA")[0].replace("DO RE", "Do, re") + "(sung)"
+    Path("subs/talk.srt").write_text(corrected)
+    if old:
+        Path("subs", RECORD).unlink()
+    for words, status in (("FA MI", 1), ("DO RE MI FA", 0), ("DO RE MI FA", 0), ("FA MI", 1)):
+        text, printed = subtitle("a/talk.wav", words, "--replace", status=status)
+        assert text == corrected and "talk.srt" in printed
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["lm {0}.txt out.arpa", "score {0}.txt {0}.txt --report out.html", "align {1} {0}.wav DO --plot out.svg"],
+    ids=lambda command: command.split()[0],
+)
+def test_a_single_file_is_replaced_by_the_same_rule(tmp_path, monkeypatch, run, asr_command, command):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        Path(f"{name}.txt").write_text("u1 do re\n")
+        soundfile.write(f"{name}.wav", speak("DO"), 16_000)
+    first, second = (command.format(name, run).split() for name in "ab")
+    out = Path(first[-1])
+    out.write_text("mine")
+    assert f"{out} was not written" in asr_command(*first, "--replace", status=1).err and out.read_text() == "mine"
+    out.unlink()
+    for _ in range(2):
+        asr_command(*first)
+    assert "another source" in asr_command(*second, status=1).err
+
+
+def test_the_last_releases_lm_and_report_are_known_by_their_contents(tmp_path, monkeypatch, asr_command):
+    monkeypatch.chdir(tmp_path)
+    Path("a.txt").write_text("u1 sol\n")
+    Path("out.arpa").write_text("\\data\\\nngram 1=2\n\n\\1-grams:\n-0.100000\tre\n-99.000000\t<s>\n\n\\end\\\n")
+    asr_command("lm", "a.txt", "out.arpa")
+    assert "sol" in Path("out.arpa").read_text()
+    for _ in range(2):
+        Path(RECORD).unlink()
+        asr_command("score", "a.txt", "a.txt", "--report", "out.html")
+
+
+@pytest.mark.parametrize("name", ["results/test.html", "export/notes.txt", "audio/train-000-*.flac"])
+def test_the_demo_refuses_before_it_trains(tmp_path, asr_command, name):
+    first = next(csv.DictReader((DEMO_CORPUS / "sentences.tsv").read_text().splitlines(), delimiter="\t"))
+    path = tmp_path / name.replace("train-000-*", f"{first['split']}-000-{first['voice']}")
+    path.parent.mkdir()
+    path.write_text("mine")
+    assert f"{path} was not written" in asr_command("demo", tmp_path, status=1).err
+    assert [content for content in snapshot(tmp_path).values() if content] == [b"mine"]

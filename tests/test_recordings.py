@@ -135,7 +135,7 @@ def test_a_folder_is_written_file_by_file_and_nothing_is_overwritten(tmp_path, r
 
 def test_a_cache_serves_other_searches_and_resumes_but_never_another_model(tmp_path, run, streaming, data, asr_command):
     def decode(model, *settings):
-        asr_command("decode", model, data, "--splits", "test-clean", "--out", tmp_path / "out", *settings)
+        asr_command("decode", model, data, "--splits", "test-clean", "--out", tmp_path / "out", "--replace", *settings)
         entry = json.loads((tmp_path / "out/results.json").read_text())["splits"]["test-clean"]
         return entry["cached_clips"], (tmp_path / "out/test-clean.hyp.tsv").read_text()
 

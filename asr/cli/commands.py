@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 def demo(arguments: Namespace) -> int | None:
     from asr.data import sources
+    from asr.export import claim_export
+    from asr.inference.evaluate import claim_evaluation
 
     def run(*argv: object) -> int | None:
         log.info("\n$ asr %s", " ".join(map(str, argv)))
@@ -28,6 +30,8 @@ def demo(arguments: Namespace) -> int | None:
 
     out = arguments.out
     data, run_dir, results = out / "data", out / "run", out / "results"
+    claim_evaluation(results, run_dir, data, ["test"])  # before the training, so that none of it is wasted
+    claim_export(out / "export", run_dir)
     source = sources.demo(out / "audio")
     _store("demo", source, data)
     if status := run("train", "experiment=demo", f"data.dir={data}", f"run.dir={run_dir}", *arguments.overrides):
@@ -113,22 +117,35 @@ def decode(arguments: Namespace) -> None:
 
 
 def score(arguments: Namespace) -> None:
-    from asr.scoring import read_transcripts, score
+    from asr.scoring import score
+    from asr.scoring.pairing import read_pairs
+    from asr.scoring.results import recorded_overlap
 
-    references, hypotheses = read_transcripts(arguments.reference), read_transcripts(arguments.hypothesis)
-    title = f"{arguments.reference} against {arguments.hypothesis}"
-    try:
-        result = score(references, hypotheses, arguments.normaliser)
-    except InputError as error:
-        raise InputError(f"{title}: {error}") from None
+    reference, hypothesis = arguments.reference, arguments.hypothesis
     if arguments.report:
-        from asr.scoring.report import write_report
+        from asr.ownership import Input, Origin, OutputFile
+        from asr.scoring.report import is_report, write_report
 
         if arguments.report.suffix not in (".html", ".htm"):
             raise InputError(f"{arguments.report} should end in .html")
+        origin = Origin([Input(reference), Input(hypothesis)])
+        report = OutputFile(arguments.report, "score", origin, arguments.replace, is_report)
+    references, hypotheses = read_pairs(reference, hypothesis, arguments.pair, arguments.normaliser)
+    title = f"{reference} against {hypothesis}"
+    try:
+        result = score(references, hypotheses, arguments.normaliser)
+    except InputError as error:
+        hint = "; if the lines have no ids, add --pair line" if references.keys() != hypotheses.keys() else ""
+        raise InputError(f"{title}: {error}{hint}") from None
+    overlap = recorded_overlap(hypothesis)
+    if arguments.report:
         speakers = {key: key.partition("-")[0] for key in references if "-" in key}
-        write_report(arguments.report, arguments.hypothesis.name, result, speakers, [f"{title}."])
-    print(json.dumps(result.as_dict()) if arguments.json else result)
+        with report.replacing() as scratch:
+            write_report(scratch, hypothesis.name, result, speakers, [f"{title}."], overlap)
+    if arguments.json:
+        print(json.dumps(result.as_dict() | {"overlap": overlap}))
+    else:
+        print(f"{result}\n{overlap}" if overlap else result)
 
 
 def compare(arguments: Namespace) -> None:
@@ -146,7 +163,7 @@ def lm(arguments: Namespace) -> None:
         from asr.store import open_tokenizer
 
         tokenizer = open_tokenizer(arguments.model)
-    units = build_arpa(arguments.text, arguments.out, arguments.order, tokenizer)
+    units = build_arpa(arguments.text, arguments.out, arguments.order, tokenizer, arguments.replace)
     print(f"{arguments.out} is built from {units:,} {'pieces' if tokenizer else 'words'}")
 
 
@@ -178,6 +195,10 @@ def align(arguments: Namespace) -> int:
     else:
         is_file = os.path.isfile(text) or text.lower().endswith(".txt")  # noqa: PTH113 (Path raises on a long name)
         jobs = [(str(source), source, read_text(Path(text)) if is_file else text)]
+    if arguments.plot:
+        from asr.inference.plot import claim_picture, plot_alignment
+
+        picture = claim_picture(arguments.plot, arguments.model, source, arguments.replace)
     recognizer, status = open_recognizer(arguments.model, device=arguments.device), 0
     for name, audio, transcript in (bar := progress_bar(jobs, "aligning", leave=False)):
         try:
@@ -188,9 +209,7 @@ def align(arguments: Namespace) -> int:
             continue
         print_beside(bar, FORMATS[arguments.format](name, alignment.transcript), sys.stdout)
         if arguments.plot:
-            from asr.inference.plot import plot_alignment
-
-            plot_alignment(recognizer, alignment, arguments.band, arguments.plot)
+            plot_alignment(recognizer, alignment, arguments.band, picture)
     return status
 
 

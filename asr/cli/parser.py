@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-MODEL_HELP = "a run folder, checkpoint, model folder, exported folder or Hugging Face id"
+MODEL_HELP = "a run folder, checkpoint, model folder, exported folder or Hugging Face id (owner/name[@revision])"
 SEARCH_HELP = "search settings: decoder=greedy|modified_beam|beam, decoder.beam=8, decoder.lm=FILE, chunk_ms=320"
 NORMALISERS = ["plain", "whisper", "none"]
 NORMALISER_HELP = "plain (the default) ignores case and punctuation; whisper is the English one of leaderboards"
@@ -99,7 +99,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     sub.add_argument("model", metavar="MODEL", type=Path, help=MODEL_HELP)
     sub.add_argument("audio", nargs="+", metavar="AUDIO", help=f"files or folders, then {SEARCH_HELP}")
     sub.add_argument("--format", choices=["text", "json", "srt", "vtt", "ctm"], default="text", help="default: text")
-    sub.add_argument("--out", type=Path, help="write one file per recording here, and skip those already written")
+    sub.add_argument("--out", type=Path, help="write one file per recording here, and skip those already done")
     sub.add_argument("--device", help=DEVICE_HELP)
 
     sub = command("stream", "write text while the audio arrives", "runs/live talk.mp3", "runs/live - chunk_ms=160")
@@ -114,8 +114,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     sub.add_argument("--device", help=DEVICE_HELP)
 
     sub = command("score", "count word errors between two transcript files", "test.ref.tsv test.hyp.tsv --json")
-    sub.add_argument("reference", metavar="REF", type=Path, help='lines of "id<TAB or space>text"')
-    sub.add_argument("hypothesis", metavar="HYP", type=Path, help="the same ids, in any order")
+    sub.add_argument("reference", metavar="REF", type=Path, help='lines of "id text", "text (id)" or text, or a table')
+    sub.add_argument("hypothesis", metavar="HYP", type=Path, help="the same ids in any order, or the same lines")
+    sub.add_argument("--pair", choices=["id", "line"], help="default: by id if both files have ids, else by line")
     sub.add_argument("--normaliser", choices=NORMALISERS, default="plain", help=NORMALISER_HELP)
     sub.add_argument("--report", type=Path, metavar="HTML", help="also write the errors as a page")
     sub.add_argument("--json", action="store_true", help="print the counts as JSON")
@@ -177,7 +178,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     sub.add_argument("--labels", type=int, help="labels per clip (default: 5 a second, or 15 for characters)")
     sub.add_argument("--json", action="store_true", help="print the figures as JSON, in bytes")
 
-    for name in ("prepare", "export", "average"):
+    for name in ("prepare", "decode", "transcribe", "score", "lm", "export", "align", "average"):
         group.choices[name].add_argument("--replace", action="store_true", help=REPLACE_HELP)
 
     if not argv or argv[0] not in group.choices:

@@ -5,11 +5,11 @@ import logging
 import shutil
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from asr.errors import InputError, name_some
+from asr.errors import InputError
 
 if TYPE_CHECKING:
     from asr.inference.streams import Update
@@ -19,54 +19,53 @@ log = logging.getLogger(__name__)
 
 def transcribe(arguments: Namespace) -> int:
     from asr.audio import stated_seconds
-    from asr.files import write_text
+    from asr.cli.transcript_folder import TranscriptFolder
     from asr.inference import open_recognizer
     from asr.inference.formats import FORMATS
     from asr.progress import audio_bar, print_beside
 
-    style, status, jobs = arguments.format, 0, _jobs(arguments)
+    style, recordings = arguments.format, _recordings(arguments.audio)
+    if len(recordings) > 1 and style in ("srt", "vtt") and not arguments.out:
+        raise InputError(f"--format {style} takes one audio file, or --out FOLDER for several")
+    folder = TranscriptFolder(arguments, recordings) if arguments.out else None
+    jobs = folder.jobs if folder else [(audio, "") for audio, _ in recordings]
     recognizer = open_recognizer(arguments.model, arguments.overrides, arguments.device)
     named = style == "text" and any(Path(item).is_dir() for item in arguments.audio)
+    status = 0
     with audio_bar("audio heard", sum(stated_seconds(audio) for audio, _ in jobs)) as bar:
         results = recognizer.transcribe_each((audio for audio, _ in jobs), progress=bar.update)
-        for result, (audio, target) in zip(results, jobs, strict=True):
-            if isinstance(result, InputError):
-                status = 1
-                print_beside(bar, f"asr transcribe: error: {result}\n", sys.stderr)
-                # The file keeps its line, so that the lines after it still match their files.
-                failure = json.dumps({"audio": audio, "error": str(result)}, ensure_ascii=False)
-                text = {"text": "\n", "json": failure + "\n"}.get(style, "")
-            else:
+        for result, (audio, name) in zip(results, jobs, strict=True):
+            try:
+                if isinstance(result, InputError):
+                    raise result
                 text = FORMATS[style](audio, result)
-                if target:
-                    write_text(target, text)
-            if not target:
+                if folder:
+                    folder.write(name, text)
+            except InputError as error:
+                status = 1
+                print_beside(bar, f"asr transcribe: error: {error}\n", sys.stderr)
+                # The file keeps its line, so that the lines after it still match their files.
+                failure = json.dumps({"audio": audio, "error": str(error)}, ensure_ascii=False)
+                text = {"text": "\n", "json": failure + "\n"}.get(style, "")
+            if not folder:
                 print_beside(bar, f"{audio}\t{text}" if named else text, sys.stdout)
     return status
 
 
-def _jobs(arguments: Namespace) -> list[tuple[str, Path | None]]:
-    """Each audio file and, with --out, the file for its text. One that exists is never overwritten."""
+def _recordings(items: Sequence[str]) -> list[tuple[str, Path]]:
+    """Each audio file, and its path below the folder that was named."""
     from asr.audio import audio_files
 
-    style, names = arguments.format, list[tuple[str, Path]]()
-    for item in arguments.audio:
-        is_folder = (path := Path(item)).is_dir()
-        names += [(str(f), f.relative_to(path)) for f in audio_files(path)] if is_folder else [(item, Path(path.name))]
-    if not names:
+    recordings = []
+    for item in items:
+        path = Path(item)
+        if path.is_dir():
+            recordings += [(str(file), file.relative_to(path)) for file in audio_files(path)]
+        else:
+            recordings.append((item, Path(path.name)))
+    if not recordings:
         raise InputError("give at least one audio file")
-    if not arguments.out:
-        if len(names) > 1 and style in ("srt", "vtt"):
-            raise InputError(f"--format {style} takes one audio file, or --out FOLDER for several")
-        return [(audio, None) for audio, _ in names]
-    sources: dict[Path, str] = {}
-    for audio, name in names:
-        target = arguments.out / name.with_suffix(".txt" if style == "text" else f".{style}")
-        if sources.setdefault(target, audio) != audio:
-            raise InputError(f"{sources[target]} and {audio} would both be written to {target}")
-    if done := [target for target in sources if target.exists()]:
-        log.warning("already written, and left as they are: %s", name_some(done))
-    return [(sources[target], target) for target in sources if not target.exists()]
+    return recordings
 
 
 def stream(arguments: Namespace) -> None:

@@ -13,15 +13,18 @@ from asr.devices import pick_device
 from asr.errors import InputError
 from asr.files import write_json, write_text
 from asr.inference.formats import as_record
-from asr.inference.recognizer import Recognizer, open_recognizer
+from asr.inference.provenance import open_one_version, overlap_with_training
+from asr.inference.recognizer import Recognizer
+from asr.ownership import Input, Origin, Outputs
 from asr.progress import audio_bar
 from asr.ranks import from_all_ranks, rank_and_count
 from asr.records import Transcript, Utterance
-from asr.scoring import score
+from asr.scoring import Score, score
 from asr.scoring.delay import emission_delay, read_ctm
 from asr.scoring.report import write_report
-from asr.scoring.results import RESULTS, read_results
+from asr.scoring.results import RESULTS, claim_results, read_results
 from asr.scoring.transcripts import write_transcripts
+from asr.store import model_input
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +41,18 @@ class Evaluation:
     out: Path
     normaliser: str
     times: Path | None
+    replace: bool = False
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    """One split's results."""
+
+    utterances: Sequence[Utterance]
+    transcripts: dict[str, Transcript]
+    score: Score
+    entry: dict[str, Any]  # for results.json
+    notes: list[str]  # for the report
 
 
 def transcripts_for(
@@ -58,32 +73,43 @@ def transcripts_for(
     return {utterance.id: found[utterance.id] for utterance in utterances}
 
 
+def claim_evaluation(out: Path, model: Path, data: Path, splits: Sequence[str], replace: bool = False) -> Outputs:
+    """Refuses `out` if it holds these splits' results for another model or other data."""
+    return claim_results(out, splits, Origin([model_input(model), Input(data)]), replace)
+
+
 def evaluate(rank: int, job: Evaluation) -> dict[str, Any]:
     """One process's part of `asr decode`. With several, each takes the GPU of its local `rank`.
 
-    Each split is written as it finishes. Other splits' entries in the folder are kept.
+    The splits are stored together at the end. Other splits' results in the folder are kept.
     """
-    corpus, out, results = Corpus(job.data), job.out, read_results(job.out) if (job.out / RESULTS).exists() else {}
+    corpus = Corpus(job.data)
+    outputs = claim_evaluation(job.out, job.model, job.data, job.splits, job.replace)
     splits = {split: corpus.read(split) for split in job.splits}
     times = {name: read_ctm(job.times, [u.id for u in split if u.text]) for name, split in splits.items() if job.times}
     on_gpus = rank_and_count()[1] > 1 and pick_device(job.device).type == "cuda"
-    recognizer = open_recognizer(job.model, job.overrides, f"cuda:{rank}" if on_gpus else job.device)
+    recognizer, version = open_one_version(job.model, job.overrides, f"cuda:{rank}" if on_gpus else job.device)
+
+    decoded = {}
     for split, utterances in splits.items():
         began, reused, info = time.perf_counter(), recognizer.encoder.reused, corpus.splits[split]
         transcripts = transcripts_for(recognizer, utterances, split)
-        rtfx, reused = info.seconds / (time.perf_counter() - began), recognizer.encoder.reused - reused
-        cached = sum(from_all_ranks(reused))
+        rtfx = info.seconds / (time.perf_counter() - began)
+        cached = sum(from_all_ranks(recognizer.encoder.reused - reused))
         if rank_and_count()[0] > 0:
             continue
-        sides = {"ref": {u.id: u.text for u in utterances}, "hyp": {key: t.text for key, t in transcripts.items()}}
-        result = score(sides["ref"], sides["hyp"], job.normaliser)
+        references = {utterance.id: utterance.text for utterance in utterances}
+        result = score(references, {key: transcript.text for key, transcript in transcripts.items()}, job.normaliser)
         entry = result.as_dict() | {
             "rtfx": rtfx,
             "cached_clips": cached,
             "seconds": info.seconds,
             "partial": info.partial,
             "expected_utterances": info.expected_utterances,
+            "overlap": overlap_with_training(job.model, corpus, split),
             "model": str(job.model),
+            "checkpoint": str(version.checkpoint) if version.checkpoint else None,
+            "step": version.step,
             "decoder": recognizer.decoder,
             "merge": recognizer.search.merge,
             **asdict(recognizer.options),
@@ -93,19 +119,29 @@ def evaluate(rank: int, job: Evaluation) -> dict[str, Any]:
         if job.times:
             words = {key: transcript.words for key, transcript in transcripts.items()}
             entry["delay_ms"] = emission_delay(times[split], words) | {"reference": str(job.times)}
-        notes = [f"Model {job.model}, decoded with {' '.join(job.overrides) or 'the default settings'}."]
+        at_step = f" at step {version.step:,}" if version.step else ""
+        notes = [f"Model {job.model}{at_step}, decoded with {' '.join(job.overrides) or 'the default settings'}."]
         if info.utterances != info.expected_utterances:
             sizes = f"{info.utterances:,} utterances, where the whole split has {info.expected_utterances:,}"
             notes.append(f"{split} has {sizes}: its WER cannot be compared with published ones.")
             log.warning(notes[-1])
+        decoded[split] = _Decoded(utterances, transcripts, result, entry, notes)
 
-        if results.pop(split, None):  # so that the old figures never stand beside the new transcripts
-            write_json(out / RESULTS, {"splits": results})
-        for side, texts in sides.items():
-            write_transcripts(out / f"{split}.{side}.tsv", texts)
-        lines = (json.dumps({"id": key} | as_record(t), ensure_ascii=False) + "\n" for key, t in transcripts.items())
-        write_text(out / f"{split}.hyp.jsonl", "".join(lines))
-        write_report(out / f"{split}.html", split, result, {u.id: u.speaker for u in utterances}, notes)
-        results[split] = entry
-        write_json(out / RESULTS, {"splits": results})
-    return {split: entry for split, entry in results.items() if split in splits}
+    entries = {split: results.entry for split, results in decoded.items()}
+    if decoded:
+        with outputs.replacing() as scratch:
+            for split, results in decoded.items():
+                _write_split(scratch, split, results)
+            earlier = read_results(job.out) if (job.out / RESULTS).exists() else {}
+            write_json(scratch / RESULTS, {"splits": earlier | entries})
+    return entries
+
+
+def _write_split(folder: Path, split: str, results: _Decoded) -> None:
+    transcripts = results.transcripts
+    write_transcripts(folder / f"{split}.ref.tsv", {utterance.id: utterance.text for utterance in results.utterances})
+    write_transcripts(folder / f"{split}.hyp.tsv", {key: transcript.text for key, transcript in transcripts.items()})
+    records = ({"id": key} | as_record(transcript) for key, transcript in transcripts.items())
+    write_text(folder / f"{split}.hyp.jsonl", "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in records))
+    speakers = {utterance.id: utterance.speaker for utterance in results.utterances}
+    write_report(folder / f"{split}.html", split, results.score, speakers, results.notes, results.entry["overlap"])

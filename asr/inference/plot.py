@@ -4,26 +4,38 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from asr.errors import InputError
-from asr.files import atomic
 from asr.inference.alignment import Alignment
 from asr.inference.recognizer import Recognizer
 from asr.lattice import Band, sum_paths
 from asr.losses import Objective
 from asr.losses.trivial import prune
 from asr.models import Transducer
+from asr.ownership import Input, Origin, OutputFile
+from asr.store import model_input
 
 MAX_SECONDS = 60
 MAX_NAMED_LABELS = 70
 FAINTEST = 1e-4
 
 
+def claim_picture(path: Path, model: Path, audio: Path, replace: bool) -> OutputFile:
+    if _format(path) not in FigureCanvasBase.get_supported_filetypes() or _format(path) == "pgf":  # that needs LaTeX
+        raise InputError(f"cannot write {path}: choose a picture format such as .png, .svg or .pdf")
+    return OutputFile(path, "align", Origin([model_input(model), Input(audio)]), replace)
+
+
+def _format(path: Path) -> str:
+    return path.suffix[1:].lower() or "png"
+
+
 @torch.inference_mode()
-def plot_alignment(recognizer: Recognizer, alignment: Alignment, band_width: int, path: Path) -> None:
+def plot_alignment(recognizer: Recognizer, alignment: Alignment, band_width: int, picture: OutputFile) -> None:
     network, step, transcript = recognizer.network, recognizer.frame_seconds, alignment.transcript
     if transcript.seconds > MAX_SECONDS or band_width < 2:
         raise InputError(f"a picture needs at most {MAX_SECONDS} s of audio and a band of 2 or more")
@@ -63,11 +75,8 @@ def plot_alignment(recognizer: Recognizer, alignment: Alignment, band_width: int
         below.set_yticks(range(labels + 1), ["", *pieces], fontsize=7, parse_math=False)
     below.set(xlim=extent[:2], ylim=(-1, labels + 1), xlabel="seconds", ylabel="labels written")
     below.legend(loc="lower right")
-    with atomic(path) as scratch, scratch.open("wb") as file:
-        try:
-            figure.savefig(file, format=path.suffix[1:].lower() or "png", dpi=120)
-        except ValueError as error:
-            raise InputError(f"cannot write {path}: {error}") from None
+    with picture.replacing() as scratch, scratch.open("wb") as file:
+        figure.savefig(file, format=_format(picture.path), dpi=120)
 
 
 def _band(network: Transducer, features: tuple[Tensor, Tensor], alignment: Alignment, width: int) -> Band | None:

@@ -1,84 +1,131 @@
-"""An ARPA file from plain text, by interpolated modified Kneser-Ney smoothing (Chen and Goodman 1998)."""
+"""An n-gram model from plain text, by interpolated modified Kneser-Ney smoothing (Chen and Goodman 1998).
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+The n-grams of one length are rows of arrays. Each points to the two shorter n-grams that it is made of.
+"""
+
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from asr.errors import InputError
-from asr.files import read_text, write_text
-from asr.lm.ngram import BEGIN, END, UNKNOWN, History
+from asr.files import read_text
+from asr.lm.arpa import Section, is_our_arpa, write_arpa
+from asr.lm.ngram import BEGIN, END, MAX_NGRAMS, UNKNOWN
 from asr.lm.spelling import spell
+from asr.ownership import Input, Origin, OutputFile
 from asr.text import Tokenizer
 
 MAX_ORDER, MAX_BYTES = 10, 50_000_000
 USUAL_DISCOUNTS = 0.5, 1.0, 1.5  # for text too small or too regular to estimate them from
+LINES_AT_ONCE = 10_000
+BEGIN_INDEX, END_INDEX = 0, 1  # in the vocabulary
+
+Indices = NDArray[np.int32]
 
 
-def build_arpa(text: Path, out: Path, order: int | None, tokenizer: Tokenizer | None) -> int:
+@dataclass
+class _NGrams:
+    """Those of one length."""
+
+    history: Indices  # the n-gram without its last unit, as a row of the next shorter ones
+    unit: Indices  # its last unit
+    shorter: Indices  # the n-gram without its first unit
+    count: Indices
+
+
+def build_arpa(text: Path, out: Path, order: int | None, tokenizer: Tokenizer | None, replace: bool = False) -> int:
     """Each line is a sentence. Units are lower-case words, or the `tokenizer`'s pieces. Returns how many were read."""
     order = (5 if tokenizer else 3) if order is None else order
     if not 1 <= order <= MAX_ORDER or text.stat().st_size > MAX_BYTES:
         raise InputError(f"the limits are an order of 1 to {MAX_ORDER} and {MAX_BYTES // 10**6} MB of text")
     if out.suffix != ".arpa":
         raise InputError(f"{out} should end in .arpa")
-    lines = [" ".join(line.split()) for line in read_text(text).split("\n")]
-    if tokenizer:
-        sentences = [[tokenizer.pieces[label] for label in labels] for labels in tokenizer.encode(lines)]
-    else:
-        sentences = [spell(line, str.lower, "'").split() for line in lines]
-    if not (sentences := [[unit for unit in units if unit not in (BEGIN, END)] for units in sentences if units]):
+    output = OutputFile(out, "lm", Origin([Input(text)]), replace, is_our_arpa)
+
+    vocabulary, units = _read_units(text, tokenizer)
+    if not len(units):
         raise InputError(f"{text} holds no words")
-    write_text(out, "".join(_arpa_lines(_counts(sentences, order))))
-    return sum(map(len, sentences))
+    levels = _count(units, len(vocabulary), order, text)
+    with output.replacing() as scratch:
+        write_arpa(scratch, vocabulary, [len(level.unit) for level in levels], _smooth(levels))
+    return int((units > END_INDEX).sum())
 
 
-def _counts(sentences: Iterable[Sequence[str]], order: int) -> list[Counter[History]]:
+def _read_units(text: Path, tokenizer: Tokenizer | None) -> tuple[list[str], Indices]:
+    """The vocabulary, and all sentences end to end as indices into it, each between BEGIN and END."""
+    lines = re.sub(f"{BEGIN}|{END}", " ", read_text(text)).split("\n")
+    indices = {BEGIN: BEGIN_INDEX, END: END_INDEX, UNKNOWN: 2}
+    units = array("i")
+    for first in range(0, len(lines), LINES_AT_ONCE):
+        for sentence in filter(None, _sentences(lines[first : first + LINES_AT_ONCE], tokenizer)):
+            units.append(BEGIN_INDEX)
+            units.extend([indices.setdefault(unit, len(indices)) for unit in sentence])
+            units.append(END_INDEX)
+    return list(indices), np.asarray(units, np.int32)
+
+
+def _sentences(lines: list[str], tokenizer: Tokenizer | None) -> list[list[str]]:
+    if tokenizer is None:
+        return [spell(line, str.lower, "'").split() for line in lines]
+    pieces = tokenizer.pieces
+    return [[pieces[label] for label in row] for row in tokenizer.encode([" ".join(line.split()) for line in lines])]
+
+
+def _count(units: Indices, vocabulary_size: int, order: int, source: Path) -> list[_NGrams]:
     """By length. Below the highest order, an n-gram that does not begin a sentence counts the units seen before it."""
-    counts: list[Counter[History]] = [Counter() for _ in range(order)]
-    for sentence in sentences:
-        units = BEGIN, *sentence, END
-        for end in range(2, len(units) + 1):
-            counts[min(end, order) - 1][units[max(end - order, 0) : end]] += 1
-    for size in range(order - 1, 0, -1):
-        counts[size - 1].update(gram[1:] for gram in counts[size])
-    counts[0][UNKNOWN,] += 0
-    return counts
+    nothing = np.zeros(vocabulary_size, np.int32)
+    count = np.bincount(units, minlength=vocabulary_size).astype(np.int32)
+    levels = [_NGrams(history=nothing, unit=np.arange(vocabulary_size, dtype=np.int32), shorter=nothing, count=count)]
+    begins_sentence = levels[0].unit == BEGIN_INDEX
+    ending_at = units  # the row of the n-gram that ends at each place, or -1 too near the start of a sentence
+    for _ in range(order - 1):
+        places = np.flatnonzero((ending_at[:-1] >= 0) & (units[1:] != BEGIN_INDEX)) + 1
+        keys = ending_at[places - 1].astype(np.int64) * vocabulary_size + units[places]
+        keys, rows, count = np.unique(keys, return_inverse=True, return_counts=True)
+        if len(keys) + sum(len(level.unit) for level in levels) > MAX_NGRAMS:
+            raise InputError(f"{source} passes the limit of {MAX_NGRAMS:,} n-grams; lower --order")
+        shorter = np.empty(len(keys), np.int32)
+        shorter[rows] = ending_at[places]
+        history, unit = (part.astype(np.int32) for part in np.divmod(keys, vocabulary_size))
+
+        contexts = np.bincount(shorter, minlength=len(begins_sentence)).astype(np.int32)
+        levels[-1].count = np.where(begins_sentence, levels[-1].count, contexts)
+        levels.append(_NGrams(history=history, unit=unit, shorter=shorter, count=count.astype(np.int32)))
+        begins_sentence = begins_sentence[history]
+        ending_at = np.full(len(units), -1, np.int32)
+        ending_at[places] = rows
+    levels[0].count[BEGIN_INDEX] = 0  # it is never predicted
+    return levels
 
 
-def _discounts(counts: Counter[History]) -> tuple[float, ...]:
-    """For counts of 0, 1, 2, and 3 or more."""
-    seen = Counter(counts.values())
-    if all(seen[count] for count in (1, 2, 3, 4)):
+def _discounts(counts: Indices) -> NDArray[np.float64]:
+    """What is taken from each count."""
+    seen = np.bincount(np.minimum(counts, 5), minlength=5).tolist()
+    discounts = list(USUAL_DISCOUNTS)
+    if all(seen[1:5]):
         scale = seen[1] / (seen[1] + 2 * seen[2])
-        found = [count - (count + 1) * scale * seen[count + 1] / seen[count] for count in (1, 2, 3)]
-        if min(found) > 0:
-            return 0.0, *found
-    return 0.0, *USUAL_DISCOUNTS
+        estimated = [count - (count + 1) * scale * seen[count + 1] / seen[count] for count in (1, 2, 3)]
+        discounts = estimated if min(estimated) > 0 else discounts
+    return np.array([0.0, *discounts])[np.minimum(counts, 3)]
 
 
-def _arpa_lines(counts: list[Counter[History]]) -> Iterator[str]:
-    levels: list[dict[History, float]] = [{(): 1 / len(counts[0])}]
-    backoffs: dict[History, float] = {}
-    for grams in counts:
-        discounts, totals, spare = _discounts(grams), Counter[History](), defaultdict[History, float](float)
-        for gram, count in grams.items():
-            totals[gram[:-1]] += count
-            spare[gram[:-1]] += discounts[min(count, 3)]
-        backoffs |= {history: spare[history] / total for history, total in totals.items()}
-        levels.append(
-            {
-                gram: (count - discounts[min(count, 3)]) / totals[gram[:-1]]
-                + backoffs[gram[:-1]] * levels[-1][gram[1:]]
-                for gram, count in grams.items()
-            }
-        )
-    levels[1][BEGIN,] = 1e-99
-    yield "\\data\\\n"
-    yield from (f"ngram {size}={len(level)}\n" for size, level in enumerate(levels) if size)
-    for size, level in enumerate(levels[1:], 1):
-        yield f"\n\\{size}-grams:\n"
-        for gram, probability in level.items():
-            backoff = f"\t{math.log10(backoffs[gram]):.6f}" if gram in backoffs else ""
-            yield f"{math.log10(probability):.6f}\t{' '.join(gram)}{backoff}\n"
-    yield "\n\\end\\\n"
+def _smooth(levels: list[_NGrams]) -> Iterator[Section]:
+    """One length at a time, since its back-off weights are the only part that depends on the next."""
+    probability = np.array([1 / (len(levels[0].unit) - 1)])  # of the empty n-gram: uniform over all units but BEGIN
+    for below, level in zip([None, *levels], levels, strict=False):
+        discounts = _discounts(level.count)
+        totals = np.bincount(level.history, level.count, len(probability))
+        spare = np.bincount(level.history, discounts, len(probability))
+        backoff = np.divide(spare, totals, out=np.ones(len(totals)), where=totals > 0)
+        if below:
+            yield Section(below.history, below.unit, probability, backoff)
+        own = (level.count - discounts) / totals[level.history]
+        probability = own + backoff[level.history] * probability[level.shorter]
+        if not below:
+            probability[BEGIN_INDEX] = 1e-99
+    yield Section(level.history, level.unit, probability, np.ones(len(probability)))

@@ -11,6 +11,7 @@ from asr.files import read_text
 from asr.lm.spelling import spell, spell_pieces
 from asr.sheets import HEADER_WITHIN
 from asr.text import Tokenizer
+from asr.workbooks import is_workbook, read_workbook
 
 MAX_PHRASES, MAX_CHARACTERS = 100_000, 200
 KEPT = "'&%#@"
@@ -86,11 +87,7 @@ def _spelling(tokenizer: Tokenizer) -> tuple[list[str], set[str]]:
 
 def read_hotwords(path: Path) -> list[str]:
     """Phrases by line, or between commas, semicolons or tabs. A header, and a title set apart above it, are skipped."""
-    lines = [re.sub("[;\t]", ",", line) for line in read_text(path).split("\n")]
-    rows = [
-        [cell.strip() for cell in next(csv.reader([line[:99_999]], skipinitialspace=True), []) if cell.strip()]
-        for line in lines
-    ]
+    rows = [[cell.strip() for cell in cells if cell.strip()] for cells in _hotword_rows(path)]
     header = next((i for i, row in enumerate(rows[:HEADER_WITHIN]) if len(row) == 1 and HEADER.fullmatch(row[0])), -1)
     # Among other entries, "words" is as likely to be one of them.
     first = header + 1 if header == 0 or (header > 0 and not rows[header - 1] and not any(rows[1:header])) else 0
@@ -102,3 +99,14 @@ def read_hotwords(path: Path) -> list[str]:
     if len(rows[0]) > 1 and HEADER.fullmatch(rows[0][0]) and any(rows[1:]):
         raise InputError(f"{path} has the columns {', '.join(rows[0][:5])}; keep only the first")
     return [cell for row in rows[first:] for cell in row]
+
+
+def _hotword_rows(path: Path) -> list[list[str]]:
+    """The cells of each line, or of each row of a workbook's only sheet."""
+    if not is_workbook(path):
+        lines = [re.sub("[;\t]", ",", line) for line in read_text(path).split("\n")]
+        return [next(csv.reader([line], skipinitialspace=True), []) for line in lines]
+    sheets = [dict(rows) for rows in read_workbook(path).values() if rows]
+    if len(sheets) != 1:
+        raise InputError(f"{path} has {len(sheets)} worksheets with text, where one is expected")
+    return [sheets[0].get(number, []) for number in range(1, max(sheets[0]) + 1)]

@@ -14,6 +14,7 @@ from asr.text import WORD_START, Tokenizer, case_fitting
 BEGIN, END, UNKNOWN = "<s>", "</s>", "<unk>"
 MAX_NGRAMS = 30_000_000  # about 5 GB
 UNLISTED = -16.0  # nats, for an unknown unit in a file that gives none
+CELL = re.compile(r"[^ \t\r\n]+")  # any other space, such as a no-break one, is part of a word
 
 History = tuple[str, ...]
 
@@ -37,24 +38,33 @@ class NGram:
     def _read(self, lines: Iterable[str], path: Path) -> None:
         announced, size, scale = 0, 0, math.log(10)
         for number, line in enumerate(lines, 1):
-            if line.startswith("\\end\\"):
+            cells = line.split() if line.isascii() else CELL.findall(line)
+            if not cells:
+                continue
+            if cells[0] == "\\end\\":
                 break
-            if section := line[0] == "\\" and re.match(r"\\(\d+)-grams:", line):
+            if section := cells[0][0] == "\\" and re.match(r"\\(\d{1,2})-grams:", cells[0]):
                 size = self.order = int(section[1])
             elif not size:
-                announced += int(count[1]) if (count := re.match(r"ngram +\d+ *= *(\d+)", line)) else 0
+                announced += int(count[1]) if (count := re.match(r"\s*ngram\s+\d+\s*=\s*(\d{1,18})", line)) else 0
                 if announced > MAX_NGRAMS:
                     raise InputError(f"{path} passes the limit of {MAX_NGRAMS:,} n-grams; prune it")
-            elif cells := line.split():
+            else:
                 try:
-                    key, last = " ".join(cells[1 : size + 1]), cells[size]
-                    self.log_probs[key] = max(float(cells[0]), -99) * scale
-                    if len(cells) > size + 1 and (backoff := max(float(cells[size + 1]), -99)):
-                        self.backoffs[key] = backoff * scale
-                except (ValueError, IndexError):
-                    raise InputError(f"{path}, line {number}: not a log-probability and a {size}-gram") from None
-                if size == 1 and last.lower() not in (BEGIN, END, UNKNOWN):
-                    self.vocabulary.append(last)
+                    log_prob = max(float(cells[0]), -99)
+                    backoff = max(float(cells[-1]), -99) if len(cells) == size + 2 else 0.0
+                except ValueError:
+                    log_prob = backoff = math.nan
+                if not (size < len(cells) <= size + 2 and math.isfinite(log_prob + backoff)):
+                    raise InputError(f"{path}, line {number}: not a log-probability and a {size}-gram")
+                key = " ".join(cells[1 : size + 1])
+                self.log_probs[key] = log_prob * scale
+                if backoff:
+                    self.backoffs[key] = backoff * scale
+                if size == 1 and key.lower() not in (BEGIN, END, UNKNOWN):
+                    self.vocabulary.append(key)
+                if len(self.log_probs) > announced:
+                    raise InputError(f"{path} is damaged: it holds more n-grams than the {announced:,} it announces")
         if not self.vocabulary:
             raise InputError(f"{path} is not an ARPA file; `asr lm` builds one from text")
         if len(self.log_probs) != announced:

@@ -1,5 +1,6 @@
 """Word and character error rates, with intervals from resampling utterances (Bisani and Ney 2004)."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,14 +13,21 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
 from asr.errors import InputError, name_some
-from asr.scoring.normalisers import NORMALISERS
+from asr.scoring.normalisers import NORMALISERS, UNSPACED, UNSPACED_CHARACTER
 
 RESAMPLES = 2000
 MAX_WORDS = 200_000  # in one utterance: about a day of speech
+NEEDLESS_SPACE = re.compile(f" (?=[{UNSPACED}])|(?<=[{UNSPACED}]) ")
 
 
 def character_errors(reference: str, hypothesis: str) -> int:
     return Levenshtein.distance(reference, hypothesis, score_hint=64)
+
+
+def _as_written(words: Sequence[str]) -> str:
+    """With spaces only where the script has them."""
+    text = " ".join(words)
+    return text if text.isascii() else NEEDLESS_SPACE.sub("", text)
 
 
 class Aligned(NamedTuple):
@@ -66,9 +74,15 @@ class Score:
     @cached_property
     def by_utterance(self) -> NDArray[np.int64]:
         """[4, utterances]: word errors, words, character errors and characters, spaces included."""
-        texts = [(" ".join(a.reference), " ".join(a.hypothesis)) for a in self.aligned]
+        texts = [(_as_written(a.reference), _as_written(a.hypothesis)) for a in self.aligned]
         rows = zip(self.aligned, texts, strict=True)
         return np.array([(a.errors, len(a.reference), character_errors(*t), len(t[0])) for a, t in rows]).T
+
+    @cached_property
+    def headline(self) -> str:
+        """The rate to quote: "cer" if most of the references are in a script without spaces, or else "wer"."""
+        text = "".join(word for aligned in self.aligned for word in aligned.reference)
+        return "cer" if not text.isascii() and 2 * len(UNSPACED_CHARACTER.findall(text)) > len(text) else "wer"
 
     def as_dict(self) -> dict[str, Any]:
         _, _, wrong, characters = self.by_utterance.sum(1).tolist()
@@ -81,16 +95,18 @@ class Score:
             "wer_interval": _interval(_rate(*resampled[:2])),
             "cer": 100 * wrong / max(characters, 1),
             "cer_interval": _interval(_rate(*resampled[2:])),
+            "headline": self.headline,
             "normaliser": self.normaliser,
         }
 
     def __str__(self) -> str:
-        return (
+        wer = (
             "WER {wer:.2f} % (95 % interval {wer_interval[0]:.2f} to {wer_interval[1]:.2f}): {errors:,} errors in "
             "{words:,} words of {utterances:,} utterances; {substitutions:,} substitutions, {deletions:,} deletions, "
-            "{insertions:,} insertions\nCER {cer:.2f} % ({cer_interval[0]:.2f} to {cer_interval[1]:.2f}); "
-            "{normaliser} normaliser"
-        ).format(**self.as_dict())
+            "{insertions:,} insertions"
+        )
+        cer = "CER {cer:.2f} % ({cer_interval[0]:.2f} to {cer_interval[1]:.2f}); {normaliser} normaliser"
+        return "\n".join([cer, wer] if self.headline == "cer" else [wer, cer]).format(**self.as_dict())
 
 
 def score(references: Mapping[str, str], hypotheses: Mapping[str, str], normaliser: str = "plain") -> Score:

@@ -12,7 +12,21 @@ from asr.scoring.counts import Aligned, Score
 SHOWN_CONFUSIONS, SHOWN_UTTERANCES = 15, 5000
 
 
-def write_report(path: Path, title: str, result: Score, speakers: Mapping[str, str | None], notes: list[str]) -> None:
+def is_report(path: Path) -> bool:
+    """For a page of release 0.1, which kept no record of what it wrote."""
+    with path.open("rb") as file:
+        start = file.read(100_000)
+    return start.startswith(b"<!doctype html>") and b'<h2>Commonest confusions</h2>\n<div class="columns">' in start
+
+
+def write_report(
+    path: Path,
+    title: str,
+    result: Score,
+    speakers: Mapping[str, str | None],
+    notes: list[str],
+    warning: str | None = None,
+) -> None:
     wrong = sorted((a for a in result.aligned if a.errors), key=lambda a: -a.errors)
     mistakes = Counter(pair for a in wrong for pair in a.pairs() if pair[0] != pair[1]).most_common()
     confusions: dict[str, list[tuple[str | None, int]]] = {
@@ -28,6 +42,7 @@ def write_report(path: Path, title: str, result: Score, speakers: Mapping[str, s
     totals.sort(key=lambda row: -row[3] / max(row[2], 1))
     page = jinja2.Template(read_text(Path(__file__).with_suffix(".html")), autoescape=True, trim_blocks=True).render(
         title=title,
+        warning=warning,
         notes=notes,
         figures=result.as_dict(),
         confusions={kind: rows[:SHOWN_CONFUSIONS] for kind, rows in confusions.items()},

@@ -1,40 +1,77 @@
-"""The folder that `asr decode` writes: reading it, showing it, and comparing two."""
+"""The folder that `asr decode` writes: claiming it, reading it, showing it, and comparing two."""
 
 import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from asr.errors import InputError
 from asr.files import read_text
+from asr.ownership import Origin, Outputs, Status
 from asr.scoring.counts import compare, score
+from asr.scoring.normalisers import NORMALISERS
 from asr.scoring.transcripts import read_transcripts
 from asr.tables import markdown_table
 
 RESULTS = "results.json"
+ENDINGS = ("ref.tsv", "hyp.tsv", "hyp.jsonl", "html")  # of each split's files
+
+
+def claim_results(folder: Path, splits: Iterable[str], origin: Origin, replace: bool = False) -> Outputs:
+    def recognise(name: str) -> Status:
+        with suppress(InputError, OSError):
+            if name in (RESULTS, *_file_names(read_results(folder))):
+                return Status.STALE
+        return Status.FOREIGN
+
+    outputs = Outputs(folder, "decode", replace, recognise)
+    outputs.claim([RESULTS], Origin())
+    outputs.claim(_file_names(splits), origin)
+    return outputs
+
+
+def _file_names(splits: Iterable[str]) -> list[str]:
+    return [f"{split}.{ending}" for split in splits for ending in ENDINGS]
 
 
 def read_results(folder: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(read_text(folder / RESULTS))["splits"])
-    except (ValueError, LookupError, TypeError):
-        raise InputError(
-            f"{folder / RESULTS} exists and was not written by `asr decode`; choose another folder"
-        ) from None
+    """Each split's entry."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        splits = json.loads(read_text(folder / RESULTS))["splits"]
+        if all("wer" in entry and entry.get("normaliser", "plain") in NORMALISERS for entry in splits.values()):
+            return splits
+    raise InputError(f"{folder / RESULTS} was not written by `asr decode`")
+
+
+def recorded_overlap(transcripts: Path) -> str | None:
+    """For a split's transcripts in a results folder, the warning that `asr decode` gave with its WER."""
+    with suppress(InputError, OSError):
+        for split, entry in read_results(transcripts.parent).items():
+            if transcripts.name in _file_names([split]):
+                return entry.get("overlap")
+    return None
 
 
 def results_table(results: dict[str, Any]) -> str:
-    rows = [["Split", "WER %", "95 % interval", "CER %", "Errors", "Words", "Sub", "Del", "Ins", "RTFx", "Utterances"]]
+    """CER comes first if any split is in a script without spaces."""
+    lead, other = ("cer", "wer") if any(entry["headline"] == "cer" for entry in results.values()) else ("wer", "cer")
+    rates = [f"{lead.upper()} %", "95 % interval", f"{other.upper()} %"]
+    rows = [["Split", *rates, "Errors", "Words", "Sub", "Del", "Ins", "RTFx", "Utterances"]]
     delays = [["Split", "Delay in ms", "Mean", "Median", "90th percentile", "Words"]]
     for split, entry in results.items():
-        rates = f"{entry['wer']:.2f}", "{:.2f} to {:.2f}".format(*entry["wer_interval"]), f"{entry['cer']:.2f}"
+        rates = [f"{entry[lead]:.2f}", "{:.2f} to {:.2f}".format(*entry[f"{lead}_interval"]), f"{entry[other]:.2f}"]
         counts = (f"{entry[key]:,}" for key in ("errors", "words", "substitutions", "deletions", "insertions"))
         speed = f"{entry['rtfx']:,.1f}" + " (cached)" * bool(entry["cached_clips"])
         partial = f" of {entry['expected_utterances']:,} (partial split)" if entry["partial"] else ""
-        rows.append([split, *rates, *counts, speed, f"{entry['utterances']:,}{partial}"])
+        rows.append([_marked(split, entry), *rates, *counts, speed, f"{entry['utterances']:,}{partial}"])
         for kind in ("per_word", "last_word") if "delay_ms" in entry else ():
             figures = ("-" if value is None else f"{value:,.0f}" for value in entry["delay_ms"][kind].values())
             delays.append([split, kind.replace("_", " "), *figures])
-    return "\n\n".join(markdown_table(table) for table in (rows, delays) if len(table) > 1)
+    steps = [
+        f"Decoded with {entry['checkpoint']}, at step {entry['step']:,}." for entry in results.values() if entry["step"]
+    ]
+    return _with_notes([rows, delays], [*steps[:1], *_overlaps(results)])
 
 
 def compare_folders(a: Path, b: Path, normaliser: str | None) -> dict[str, Any]:
@@ -46,6 +83,8 @@ def compare_folders(a: Path, b: Path, normaliser: str | None) -> dict[str, Any]:
             raise InputError(f"{split} was normalised as {names[0]} in {a} and {names[1]} in {b}; give --normaliser")
         texts = [[read_transcripts(folder / f"{split}.{side}.tsv") for side in ("ref", "hyp")] for folder in (a, b)]
         compared[split] = compare(*(score(said, written, names[0]) for said, written in texts))
+        overlaps = {run: entry[split].get("overlap") for run, entry in zip("AB", entries, strict=True)}
+        compared[split]["overlap"] = "\n".join(f"{run}: {text}" for run, text in overlaps.items() if text) or None
     if not compared:
         raise InputError(f"{a} and {b} share no split")
     return compared
@@ -57,5 +96,17 @@ def comparison_table(compared: dict[str, Any]) -> str:
         low, high = entry["interval"]
         verdict = "B is better" if high < 0 else "A is better" if low > 0 else "no clear difference"
         figures = f"{entry['wer_a']:.2f}", f"{entry['wer_b']:.2f}", f"{entry['difference']:+.2f}"
-        rows.append([split, *figures, f"{low:+.2f} to {high:+.2f}", f"{entry['p']:.3f}", verdict])
-    return markdown_table(rows)
+        rows.append([_marked(split, entry), *figures, f"{low:+.2f} to {high:+.2f}", f"{entry['p']:.3f}", verdict])
+    return _with_notes([rows], _overlaps(compared))
+
+
+def _marked(split: str, entry: dict[str, Any]) -> str:
+    return f"{split} (overlaps training)" if entry["overlap"] else split
+
+
+def _overlaps(entries: dict[str, Any]) -> list[str]:
+    return [entry["overlap"] for entry in entries.values() if entry["overlap"]]
+
+
+def _with_notes(tables: Sequence[Sequence[Sequence[str]]], notes: Sequence[str]) -> str:
+    return "\n\n".join([*(markdown_table(table) for table in tables if len(table) > 1), *notes])

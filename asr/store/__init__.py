@@ -1,34 +1,53 @@
 """Everything that a model is stored as, and the one way to open any of them. See docs/architecture.md."""
 
-import re
+from contextlib import suppress
 from pathlib import Path
 
 from asr.errors import InputError
-from asr.ownership import Input
-from asr.store import parakeet
-from asr.store.checkpoint import CHECKPOINTS, load_checkpoint, newest_checkpoint
-from asr.store.folder import CONFIG, MODEL, TOKENIZER, WEIGHTS, StoredModel, load_folder, read_description
+from asr.ownership import Input, file_digest, text_digest
+from asr.store import hub, parakeet
+from asr.store.checkpoint import CHECKPOINTS, load_checkpoint, newest_checkpoint, step_checkpoints
+from asr.store.folder import CONFIG, MODEL, WEIGHTS, StoredModel, load_folder, read_description
+from asr.store.shards import is_sharded, load_weights
 from asr.text import Tokenizer
 
-__all__ = ["StoredModel", "is_exported", "model_input", "open_model", "open_tokenizer"]
+__all__ = [
+    "StoredModel",
+    "is_exported",
+    "is_unfinished_run",
+    "model_digest",
+    "model_input",
+    "open_model",
+    "open_tokenizer",
+]
 
 
 def is_exported(path: Path) -> bool:
     return (path / "encoder.onnx").is_file()
 
 
+def is_unfinished_run(path: Path) -> bool:
+    """Whether `open_model` would take a checkpoint from it."""
+    return not (is_exported(path) or _weights_folder(path)) and bool(step_checkpoints(path / CHECKPOINTS))
+
+
 def open_model(path: Path) -> StoredModel:
     """A checkpoint, a model folder, a Hugging Face id, or a run folder: its model, or else its newest checkpoint."""
     if path.is_file():
         return load_checkpoint(path).model()
+    if hub.is_hub_id(path):
+        path = hub.download(path.as_posix())
     if not path.exists():
-        path = _download(path)
+        raise InputError(f"model {path} does not exist")
     if is_exported(path):
         raise InputError(f"{path} is an exported folder, which only runs; give the model that it came from")
-    for folder in (path, path / MODEL):
-        if (folder / WEIGHTS).is_file():
-            is_foreign = (folder / "config.json").is_file() and not (folder / CONFIG).exists()
-            return parakeet.load_parakeet(folder) if is_foreign else load_folder(folder)
+    if folder := _weights_folder(path):
+        if (folder / "config.json").is_file() and not (folder / CONFIG).exists():
+            return parakeet.load_parakeet(folder)
+        if not is_sharded(folder):
+            return load_folder(folder)
+        config, tokenizer = read_description(folder)
+        return StoredModel(config=config, tokenizer=tokenizer, weights=load_weights(folder), source=folder)
     if checkpoint := newest_checkpoint(path / CHECKPOINTS):
         return checkpoint.model()
     raise InputError(f"{path} holds no model: no {WEIGHTS}, {MODEL}/, {CHECKPOINTS}/ or encoder.onnx")
@@ -40,8 +59,8 @@ def open_tokenizer(path: Path) -> Tokenizer:
 
 def model_input(path: Path) -> Input:
     """A model as the source of a result. A run is one source, whichever of its checkpoints or models is named."""
-    if _is_hub_id(path):
-        return Input(path.as_posix())
+    if hub.is_hub_id(path):
+        return Input(path.as_posix().partition("@")[0])
     path = path.absolute()
     if path.parent.name == CHECKPOINTS:
         return Input(path.parent.parent)
@@ -49,28 +68,19 @@ def model_input(path: Path) -> Input:
     return Input(path.parent if is_of_a_run else path)
 
 
-def _is_hub_id(path: Path) -> bool:
-    """A name is an id only if it has the form owner/name and no folder here has the owner's name."""
-    is_like_one = re.fullmatch(r"\w[\w-]*/\w[\w.-]*", path.as_posix()) and path.suffix != ".ckpt"
-    return bool(is_like_one) and not Path(path.parts[0]).exists()
+def model_digest(path: Path) -> str | None:
+    """It changes when the weights that `path` stands for do. None if there are none to read."""
+    if hub.is_hub_id(path):
+        return text_digest([path.as_posix()])
+    folder = path if is_exported(path) else _weights_folder(path)
+    if folder:
+        files = sorted(file for file in folder.iterdir() if file.suffix in (".safetensors", ".onnx", ".weights"))
+    else:
+        files = step_checkpoints(path / CHECKPOINTS)[-1:] or [path]
+    with suppress(OSError):
+        return text_digest(map(file_digest, files))
+    return None
 
 
-def _download(path: Path) -> Path:
-    name = path.as_posix()
-    if not _is_hub_id(path):
-        raise InputError(f"model {path} does not exist")
-    import huggingface_hub
-
-    files = [*parakeet.FILES, CONFIG, TOKENIZER]
-    cached = huggingface_hub.try_to_load_from_cache(name, WEIGHTS)
-    if isinstance(cached, str):  # so a command needs no network, and its results never change unasked
-        folder = Path(cached).parent
-        if any(all((folder / file).exists() for file in kind) for kind in (parakeet.FILES, [CONFIG, TOKENIZER])):
-            return folder
-    try:
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=files))
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(
-            f"model {name} does not exist here, and fetching it from Hugging Face failed: {cause}"
-        ) from None
+def _weights_folder(path: Path) -> Path | None:
+    return next((folder for folder in (path, path / MODEL) if (folder / WEIGHTS).is_file() or is_sharded(folder)), None)

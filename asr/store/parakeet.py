@@ -5,17 +5,17 @@ import re
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from sentencepiece import sentencepiece_model_pb2
 from torch import Tensor
 
 from asr.errors import InputError
 from asr.files import read_text
-from asr.store.folder import WEIGHTS, StoredModel
+from asr.store.folder import StoredModel
+from asr.store.shards import load_weights
 from asr.text import Tokenizer
 
-FILES = ["config.json", "tokenizer.json", WEIGHTS]
+FILES = ["config.json", "tokenizer.json"]  # beside the weights
 
 NAMES = {  # theirs: ours, applied in order
     r"^encoder\.layers": "encoder.blocks",
@@ -56,10 +56,10 @@ def load_parakeet(folder: Path) -> StoredModel:
         theirs = json.loads(read_text(folder / "config.json"))
         if theirs.get("model_type") != "parakeet_tdt" or theirs["encoder_config"]["scale_input"]:
             raise InputError(f"{folder} holds a '{theirs.get('model_type')}' model that is not like Parakeet TDT v3")
-        weights = _rename(safetensors.torch.load_file(folder / WEIGHTS), theirs["encoder_config"])
+        weights = _rename(load_weights(folder), theirs["encoder_config"])
         tokenizer = _tokenizer(json.loads(read_text(folder / "tokenizer.json")))
         return StoredModel(_config(theirs), tokenizer, weights, folder)
-    except (json.JSONDecodeError, KeyError, safetensors.SafetensorError) as error:
+    except (json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"the model in {folder} is damaged: {error!r}") from None
 
 

@@ -1,0 +1,78 @@
+"""What a WER must say about its model: which checkpoint it was, and whether it was trained on that audio."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from asr.data.corpus import Corpus
+from asr.data.overlap import overlap_warning
+from asr.data.splits import is_for_training, is_held_out
+from asr.errors import InputError
+from asr.files import read_text
+from asr.inference.recognizer import Recognizer, open_recognizer
+from asr.ranks import from_all_ranks
+from asr.store import is_unfinished_run, model_input
+from asr.store.checkpoint import CHECKPOINTS, DamagedCheckpointError, load_checkpoint, step_checkpoints
+
+log = logging.getLogger(__name__)
+
+RUN_CONFIG = "train.yaml"
+ATTEMPTS = 20
+
+
+class Version(NamedTuple):
+    """Both are None for a model that is no checkpoint."""
+
+    checkpoint: Path | None = None
+    step: int | None = None
+
+
+def open_one_version(model: Path, overrides: Sequence[str], device: str | None) -> tuple[Recognizer, Version]:
+    """Every rank must call this. Of a run that is still training, they all open the same checkpoint."""
+    if not from_all_ranks(is_unfinished_run(model))[0]:
+        version = Version(model, load_checkpoint(model).progress["step"]) if model.is_file() else Version()
+        return open_recognizer(model, overrides, device), version
+    damaged: set[Path] = set()
+    for _ in range(ATTEMPTS):
+        paths = from_all_ranks([path for path in step_checkpoints(model / CHECKPOINTS) if path not in damaged])[0]
+        if not paths:
+            break
+        path, recognizer = paths[-1], None
+        try:
+            recognizer = open_recognizer(path, overrides, device)
+        except DamagedCheckpointError as error:
+            log.warning("%s; trying the one before", error)
+            damaged.add(path)
+        except (InputError, FileNotFoundError):
+            if path.exists():  # or else the run has just replaced it with a newer one
+                raise
+        if all(from_all_ranks(recognizer is not None)) and recognizer:
+            return recognizer, Version(path, int(path.stem.removeprefix("step-")))
+    raise InputError(f"no checkpoint in {model / CHECKPOINTS} could be opened")
+
+
+def overlap_with_training(model: Path, corpus: Corpus, split: str) -> str | None:
+    """A sentence, if `split` shares audio with what the model's run was trained on.
+
+    If that was another folder, or is unknown, any split of `corpus` that is not held out may have been training data.
+    """
+    trained_on, train = _training_data(model)
+    warning = overlap_warning(corpus, train, split, trained_on) if trained_on else None
+    if warning or is_for_training(split) or (trained_on and trained_on.folder.samefile(corpus.folder)):
+        return warning
+    return overlap_warning(corpus, [name for name in corpus.splits if name != split and not is_held_out(name)], split)
+
+
+def _training_data(model: Path) -> tuple[Corpus | None, list[str]]:
+    """A run's prepared folder and training splits, if they can still be found."""
+    try:
+        data = yaml.safe_load(read_text(Path(model_input(model).name) / RUN_CONFIG))["data"]
+        corpus = Corpus(Path(data["dir"]))
+        train = [data["train"]] if isinstance(data["train"], str) else list(data["train"])
+        corpus.require(*train)
+    except (InputError, OSError, yaml.YAMLError, LookupError, TypeError):
+        return None, []
+    return corpus, train
