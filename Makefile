@@ -3,7 +3,7 @@ PYTHON39 ?= python3.9
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint peers parity gpu-check
+.PHONY: install demo test lint peers parity gpu-kit gpu-check
 
 install: $(VENV)/.installed
 
@@ -22,7 +22,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
 
 # The toolkits that we compare against, apart from .venv: NeMo and fast-rnnt on our torch, and k2 on the one it pins.
 peers: .peers/.installed .peers/k2/.installed
@@ -42,9 +42,14 @@ peers: .peers/.installed .peers/k2/.installed
 parity: peers
 	.peers/bin/python -m pytest parity
 
-# Any Python that has torch, torchaudio, Triton, Numba and pytest will do; the package need not be installed.
+# docs/gpu.md describes these two. gpu-check runs on any Python that has torch; the kit brings what else it lacks.
 GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
 OUT ?= results/gpu
+STAGES ?= abcd
+CORPORA = $(if $(AN4),--an4 "$(AN4)") $(if $(LIBRISPEECH),--librispeech "$(LIBRISPEECH)")
+
+gpu-kit: install
+	$(BIN)/python scripts/gpu_kit.py gpu-kit $(CORPORA) $(KIT_OPTIONS)
 
 gpu-check:
-	PYTHONPATH=. $(GPU_PYTHON) scripts/gpu_check.py $(OUT)
+	$(GPU_PYTHON) scripts/gpu_check.py "$(OUT)" --stages $(STAGES) $(CORPORA)

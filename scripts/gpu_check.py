@@ -1,46 +1,47 @@
-"""Run the CUDA tests and the loss benchmark within eight minutes, and write the results to a folder.
+"""The whole proof that the toolkit works on this machine's GPU, as one Markdown report. It needs no network.
 
-It needs torch, torchaudio, Triton, Numba and pytest. Where the whole package is installed, it also trains on the GPU.
+Stages, each under eight minutes: (a) the CUDA tests, (b) the demo and AN4 from `prepare` to `export` with a kill and
+a resume, (c) the benchmarks, (d) a word-piece preset at full size. docs/gpu.md says more.
 """
 
-import importlib.util
-import json
-import subprocess
+import argparse
+import shutil
 import sys
-import time
 from pathlib import Path
 
-import torch
-
-ROOT = Path(__file__).resolve().parents[1]
-BUDGET_SECONDS = 460
+from gpu_checks import kit
+from gpu_checks.report import write_report
+from gpu_checks.runner import ROOT, Runner
+from gpu_checks.stages import STAGES, Corpora
 
 
 def main() -> int:
-    if not torch.cuda.is_available():
-        print("gpu-check: PyTorch sees no CUDA device", file=sys.stderr)
-        return 1
-    out = Path(sys.argv[1]).resolve()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("out", type=Path, metavar="OUT", help="gets report.md, and each stage's logs and runs")
+    parser.add_argument("--stages", default="".join(STAGES), help="such as ac; the report keeps the others' results")
+    parser.add_argument("--kit", type=Path, default=ROOT / "gpu-kit", help="from gpu_kit.py (default: gpu-kit)")
+    parser.add_argument("--an4", type=Path, metavar="FOLDER", help="in place of the kit's")
+    parser.add_argument("--librispeech", type=Path, metavar="FOLDER", help="with train-clean-5 and dev-clean; likewise")
+    parser.add_argument("--toy", action="store_true", help="tiny models on the CPU, to see that the stages run")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.stages) - set(STAGES):
+        parser.error(f"there is no stage '{min(unknown)}'")
+    out = arguments.out.resolve()
+    if any(out.glob("*")) and not (out / kit.MARK).exists():
+        parser.error(f"{out} holds other files; choose a new or empty folder")
     out.mkdir(parents=True, exist_ok=True)
-    whole_package = all(importlib.util.find_spec(name) for name in ("hydra", "lhotse", "lightning", "av", "jiwer"))
-    tests = ["tests/losses/test_triton.py", *["tests/test_cuda.py"] * whole_package]
-    stages = {
-        "tests": ["-m", "pytest", *tests, "-k", "not compiles", *["--confcutdir=tests/losses"] * (not whole_package)],
-        "benchmark": ["scripts/benchmark.py", "loss", "--device", "cuda", "--json", str(out / "loss.json")],
-    }
-    deadline, outcomes = time.monotonic() + BUDGET_SECONDS, {}
-    for name, arguments in stages.items():
-        with (out / f"{name}.log").open("w") as log:
-            try:
-                limit = deadline - time.monotonic()
-                done = subprocess.run([sys.executable, *arguments], cwd=ROOT, stdout=log, stderr=log, timeout=limit)
-                outcomes[name] = "failed" if done.returncode else "passed"
-            except subprocess.TimeoutExpired:
-                outcomes[name] = "ran out of time"
-        print((out / f"{name}.log").read_text(), f"{name}: {outcomes[name]}", flush=True)
-    summary = {"device": torch.cuda.get_device_name(), "torch": torch.__version__, "training_tested": whole_package}
-    (out / "summary.json").write_text(json.dumps(summary | outcomes, indent=1) + "\n")
-    return int(set(outcomes.values()) != {"passed"})
+    (out / kit.MARK).touch()
+
+    packages = kit.install_wheels(arguments.kit, out / "packages")
+    corpora, passed = Corpora(arguments.kit.resolve(), arguments.an4, arguments.librispeech), True
+    for letter in arguments.stages:
+        shutil.rmtree(out / letter, ignore_errors=True)
+        runner = Runner(out / letter, packages, arguments.toy)
+        runner.run_stage(STAGES[letter].work, corpora)
+        passed &= runner.passed
+        write_report(out)
+    print(f"{'passed' if passed else 'FAILED'}; the report is {out / 'report.md'}")
+    return int(not passed)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from benchmarks.nemo_model import NemoModel
+from benchmarks.peer_models import NemoModel
 from omegaconf import DictConfig
 from torch.optim.swa_utils import AveragedModel
 

@@ -13,7 +13,6 @@ import lightning
 import torch
 from omegaconf import DictConfig
 from torch import Tensor
-from torch.fx.experimental import _config as shape_config
 from torch.utils.data import DataLoader
 
 from asr.config import instantiate, plain
@@ -32,7 +31,7 @@ from asr.training.feed import Feed
 from asr.training.finetune import cached_encoder
 from asr.training.optim import MuonAdamW, Schedule
 from asr.training.progress import Length, Progress
-from asr.training.step import batch_losses, cached_losses
+from asr.training.step import batch_losses, cached_losses, tune_encoder
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +44,7 @@ class TransducerModule(lightning.LightningModule):
         self.augment: SpecAugment = instantiate(config.data.spec_augment)
         self.schedule = Schedule(config.optim.warmup, config.optim.decay)
         self.length = Length.of(config.trainer.max_epochs, config.trainer.max_steps)
-        network.encoder.recompute = config.run.recompute
-        if config.run.compile:  # block by block, so that one graph serves every layer and every length
-            shape_config.use_duck_shape = False  # sizes that are equal in the first batch need not stay so
-            for block in network.encoder.blocks:
-                block.compile(dynamic=True, backend="inductor" if config.run.compile is True else config.run.compile)
+        tune_encoder(network.encoder, config.run)
         self.frozen: ClipEncoder | None = None
         self.gains: dict[str, float] = {}  # of a new run's weights, by name; a checkpoint's optimiser has its own
         self.source: str | None = None  # this and `kept` are described in `Checkpoint`

@@ -2,13 +2,15 @@
 
 import torch
 from omegaconf import DictConfig
+from torch.fx.experimental import _config as shape_config
 from torch.nn.utils.rnn import pad_sequence
 
 from asr.data.augment import SpecAugment
 from asr.data.loading import Batch
 from asr.devices import has_bfloat16, pick_device
+from asr.errors import InputError
 from asr.inference.encoding import ClipEncoder
-from asr.models import Transducer
+from asr.models import Conformer, Transducer
 from asr.models.packing import Packing
 from asr.training.criterion import Criterion, Encoded, Losses
 
@@ -17,6 +19,19 @@ def training_setup(trainer: DictConfig) -> tuple[torch.device, str]:
     """The kind of device that the `trainer` group asks for, and its precision, in Lightning's words."""
     device = pick_device({"auto": None, "gpu": "cuda"}.get(trainer.accelerator, trainer.accelerator))
     return device, str(trainer.precision or ("bf16-mixed" if has_bfloat16(device) else "32-true"))
+
+
+def tune_encoder(encoder: Conformer, run: DictConfig) -> None:
+    """Apply `run.recompute` and `run.compile`."""
+    encoder.recompute = run.recompute
+    if not run.compile:
+        return
+    backend = "inductor" if run.compile is True else run.compile
+    if backend not in torch.compiler.list_backends(exclude_tags=()):
+        raise InputError(f"run.compile must be true or a back end of torch.compile; got {backend}")
+    shape_config.use_duck_shape = False  # sizes that are equal in the first batch need not stay so
+    for block in encoder.blocks:  # block by block, so that one graph serves every layer and every length
+        block.compile(dynamic=True, backend=backend)
 
 
 def batch_losses(

@@ -35,7 +35,8 @@ class Clip(NamedTuple):
 
 
 class Bench:
-    def __init__(self, device: str | None, shapes: Path, audio: Path, only: str) -> None:
+    def __init__(self, device: str | None, shapes: Path, audio: Path, only: str, toy: bool) -> None:
+        self.toy = toy
         self.device, self.audio, self.only = pick_device(device), audio, re.compile(only)
         if shapes.exists():
             rows = [line.split("\t") for line in shapes.read_text().splitlines()]
@@ -81,18 +82,19 @@ class Bench:
                 work()  # the allocator settles again
         if isinstance(found := results["ours"], list) and isinstance(expected := results.get("peer"), list):
             row["equal"] = f"{sum(a == b for a, b in zip(found, expected, strict=True))} of {len(found)}"
-        for _ in range(MOST_ROUNDS):
+        for _ in range(1 if self.toy else MOST_ROUNDS):
             for name, work in sides.items():
                 if sum(times[name]) < SECONDS_PER_SIDE:
                     times[name].append(self.seconds(work))
         return row | {f"{name}_s": statistics.median(values) for name, values in times.items()}
 
     def compare_steady(
-        self, case: str, batch: int, peer: str, ours: Work, theirs: Work, settling: int = 2, steps: int = 3
+        self, case: str, batch: int, peer: str, ours: Work, theirs: Work | None, settling: int = 2, steps: int = 3
     ) -> Row:
         """Each side's median over steps that follow one another, as in training, after some to settle the allocator."""
         row = self.row(case, batch, peer)
-        for name, work in {"ours": ours, "peer": theirs}.items():
+        settling, steps = (0, 1) if self.toy else (settling, steps)
+        for name, work in ({"ours": ours} | ({"peer": theirs} if theirs else {})).items():
             row[f"{name}_s"] = statistics.median([self.seconds(work) for _ in range(settling + steps)][settling:])
             row[f"{name}_mb"] = self._extra_megabytes(work)[1]
         return row
@@ -126,6 +128,10 @@ class Bench:
 
     @staticmethod
     def describe(row: Row) -> str:
+        if "operators" in row:
+            return f"{row['case']}: {row['operators']:,g} operators, {row['waits']:g} waits"
+        if "table" in row:
+            return f"{row['case']}:\n{row['table']}"
         text = f"{row['case']}, batch {row['batch']}: {row['ours_s']:.4f} s, {row['ours_mb']:,.0f} MB"
         if row.get("audio_seconds"):
             text += f" ({row['audio_seconds'] / row['ours_s']:,.0f} audio seconds per second)"

@@ -60,9 +60,9 @@ class NemoSearch:
 
 
 class NemoParakeet:
-    """Waveforms to labels. `weights` are those of the published file."""
+    """Waveforms to labels. `weights` are those of the published file; without them the encoder's are random."""
 
-    def __init__(self, network: Transducer, weights: dict[str, Tensor]) -> None:
+    def __init__(self, network: Transducer, weights: dict[str, Tensor] | None) -> None:
         self.search, self.device, self.project = NemoSearch(network), network.device, nn.Linear(1024, 640)
         self.frontend = modules.AudioToMelSpectrogramPreprocessor(
             window_size=0.025, n_fft=512, features=128, dither=0.0, pad_to=0
@@ -71,12 +71,12 @@ class NemoParakeet:
         subsampling = {"subsampling": "dw_striding", "subsampling_factor": 8, "subsampling_conv_channels": 256}
         self.encoder = modules.ConformerEncoder(**sizes, **subsampling, xscaling=False, use_bias=False)
         renamed = {}
-        for name, weight in weights.items():
+        for name, weight in (weights or {}).items():
             if name.startswith("encoder."):
                 for pattern, replacement in ENCODER_NAMES.items():
                     name = re.sub(pattern, replacement, name)
                 renamed[name] = weight
-        self.encoder.load_state_dict(renamed)
+        self.encoder.load_state_dict(renamed, strict=bool(weights))
         self.project.load_state_dict(network.joint.encoder_projection.state_dict())
         for module in (self.frontend, self.encoder, self.project):
             module.to(self.device).eval()

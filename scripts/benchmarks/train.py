@@ -1,11 +1,12 @@
-"""A whole training step, from waveforms to the optimiser, beside NeMo's Conformer with k2's pruned loss and AdamW."""
+"""A whole training step, from waveforms to the optimiser, beside each installed peer's Conformer with AdamW."""
 
 import importlib.util
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
+from omegaconf import DictConfig
 from torch import Tensor, nn
 
 from asr.config import compose, instantiate, plain
@@ -14,41 +15,49 @@ from asr.devices import has_bfloat16
 from asr.records import SAMPLE_RATE
 from asr.store.folder import build_network
 from asr.training.optim import MuonAdamW
-from asr.training.step import batch_losses
+from asr.training.step import batch_losses, tune_encoder
 from benchmarks.loss_peers import pruned_peer
 from benchmarks.measure import Bench, Clip, Row
-from benchmarks.nemo_model import NemoModel
+from benchmarks.peer_models import NemoModel, TransformersModel
 
-PIECES, BATCH = 500, 8
-SIZES = {"4 x 144": (4, 144, 15, 32), "16 x 256": (16, 256, 31, 64)}  # layers, dim, kernel, subsampling channels
+PIECES = 500
+SIZE_KEYS = ("layers", "dim", "kernel", "subsampling_channels")
+SIZES = {(4, 144, 15, 32): 8, (16, 256, 31, 64): 8}  # and the clips in a batch
+GPU_SIZES, TOY_SIZES = {(16, 256, 31, 64): 24, (13, 512, 31, 128): 24}, {(1, 32, 5, 8): 1}
 NEMO_ARCHITECTURE = ["model.encoder.positions=relative", "model.encoder.conv_norm=batch", "optim=adamw"]
+PEERS = {"NeMo": NemoModel, "transformers": TransformersModel}
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    if not importlib.util.find_spec("nemo"):
-        raise SystemExit("the train suite needs NeMo: run `make peers`")
+    peers = [name for name in PEERS if importlib.util.find_spec(name.lower())]
+    sizes = TOY_SIZES if bench.toy else GPU_SIZES if bench.device.type == "cuda" else SIZES
     precisions = ["float32", *["bfloat16"] * has_bfloat16(bench.device)]
-    for size, precision, architecture in itertools.product(SIZES, precisions, ["default", "identical"]):
-        if not bench.wants(case := f"train step, {size}, {precision}, {architecture} architecture", BATCH):
+    for size, precision, architecture in itertools.product(sizes, precisions, ["default", "identical"]):
+        case, clips = f"train step, {size[0]} x {size[1]}, {precision}, {architecture} architecture", sizes[size]
+        if not bench.wants(case, clips):
             continue
-        keys = ("layers", "dim", "kernel", "subsampling_channels")
-        overrides = [f"model.encoder.{key}={value}" for key, value in zip(keys, SIZES[size], strict=True)]
+        overrides = [f"model.encoder.{key}={value}" for key, value in zip(SIZE_KEYS, size, strict=True)]
         identical = architecture == "identical"
         config = compose("train", ["data.dir=DATA", "run.dir=RUN", *overrides, *NEMO_ARCHITECTURE * identical])
-        batch = make_batch(bench.clips(BATCH, bucketed=True), bench.device)
+        batch = make_batch(bench.clips(clips, bucketed=True), bench.device)
+        ours, audio = our_step(config, [batch], precision), {"audio_seconds": int(batch.samples.sum()) / SAMPLE_RATE}
+        if not peers:
+            yield bench.compare_steady(case, clips, "", ours, None) | audio
+        for name in peers:
+            peer = PEERS[name](config, PIECES, bench.device, identical).to(bench.device)
+            theirs = Step(peer, partial(peer, batch), torch.optim.AdamW(peer.parameters(), 1e-4, fused=True), precision)
+            row = bench.compare_steady(case, clips, f"{name} + {pruned_peer(bench.device)[0]}", ours, theirs)
+            row["ours_mb"], row["peer_mb"] = row["ours_mb"] + ours.held_mb(), row["peer_mb"] + theirs.held_mb()
+            yield row | audio
 
-        network = build_network(plain(config.model), PIECES).to(bench.device)
-        forward = partial(
-            batch_losses, network, instantiate(config.data.spec_augment), instantiate(config.loss), batch, 1.0
-        )
-        optimizer = MuonAdamW(network, config.optim.muon, 1e-4, 0.05, config.optim.betas)
-        ours = Step(network, lambda forward=forward: forward().total.sum(), optimizer, precision)  # type: ignore[misc]
-        peer = NemoModel(config, PIECES, bench.device, identical).to(bench.device)
-        theirs = Step(peer, partial(peer, batch), torch.optim.AdamW(peer.parameters(), 1e-4, fused=True), precision)
 
-        row = bench.compare_steady(case, BATCH, f"NeMo + {pruned_peer(bench.device)[0]}", ours, theirs)
-        row["ours_mb"], row["peer_mb"] = row["ours_mb"] + ours.held_mb(), row["peer_mb"] + theirs.held_mb()
-        yield row | {"audio_seconds": int(batch.samples.sum()) / SAMPLE_RATE}
+def our_step(config: DictConfig, batches: Sequence[Batch], precision: str) -> "Step":
+    """Each call takes the next of `batches`, as at the end of a run."""
+    network = build_network(plain(config.model), PIECES).to(batches[0].audio.device)
+    tune_encoder(network.encoder, config.run)
+    parts, turns = (network, instantiate(config.data.spec_augment), instantiate(config.loss)), itertools.cycle(batches)
+    optimizer = MuonAdamW(network, config.optim.muon, 1e-4, 0.05, config.optim.betas)
+    return Step(network, lambda: batch_losses(*parts, next(turns), 1.0).total.sum(), optimizer, precision)
 
 
 def make_batch(clips: list[Clip], device: torch.device) -> Batch:

@@ -1,4 +1,4 @@
-"""CUDA acts on the current device, whichever the tensors are on. tests/test_cuda.py tries a real second GPU."""
+"""CUDA acts on the current device, whichever the tensors are on. test_cuda.py tries a real second GPU."""
 
 from contextlib import contextmanager
 from types import SimpleNamespace
