@@ -36,7 +36,7 @@ class Transaction:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, OSError):  # name the file that the user asked for
+        if isinstance(error, OSError) and error.strerror:  # name the file that the user asked for
             error.filename = str(error.filename or self.folder).replace(str(self.scratch), str(self.folder))
         try:
             self._clear()

@@ -171,11 +171,18 @@ def test_columns_that_are_no_times_leave_the_whole_file_and_are_listed(prepare):
     assert splits["train"][0].duration == 5 and "not used: 'from', 'to', 'length', 'recorded_time'" in printed
 
 
-def test_a_row_without_times_among_segments_is_not_given_the_whole_file(prepare):
-    splits, printed = prepare(
-        "table", "t.csv", "audio,text,start,end\nlong.wav,x,1,2\nlong.wav,y,,\na.wav,z,,", status=1
-    )
-    assert [utterance.text for utterance in splits["train"]] == ["x", "z"] and "line 3: it has no times" in printed
+def test_an_empty_time_does_not_stretch_a_row_over_other_speech(prepare):
+    rows = {
+        "long.wav,kept,2,3": "",
+        "long.wav,x,,": "line 3: it has no times",
+        "long.wav,x,,4": "line 4: its start is empty",
+        "long.wav,x,1,": "line 5: it has no end",
+        "long.wav,#N/A,0,1": "line 6: its transcript is a formula's error",
+        "a.wav,whole,,": "",
+    }
+    splits, printed = prepare("table", "t.csv", "\n".join(["audio,text,start,end", *rows]), status=1)
+    assert [utterance.text for utterance in splits["train"]] == ["kept", "whole"]
+    assert all(cause in printed for cause in rows.values())
 
 
 def test_a_missing_file_is_not_replaced_by_one_in_the_working_directory(tmp_path, prepare):

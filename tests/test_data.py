@@ -49,9 +49,17 @@ def test_download_fetches_unpacks_and_keeps_what_is_there(tmp_path, tone_source,
         command = "prepare", "librispeech", tmp_path / "corpus", tmp_path / "data", "--download"
         printed = asr_command(*command, "dev-clean,test-other").out
         failed = asr_command(*command, "test-clean", status=1).err
+        (tmp_path / "corpus/LibriSpeech/test-other/notes.txt").write_text("mine")
+        asr_command(*command, "test-other")
+        (tmp_path / "mirror/12/dev-other.tar.gz").write_bytes(
+            (tmp_path / "mirror/12/test-other.tar.gz").read_bytes()[:9999]
+        )
+        cut_short = asr_command(*command, "dev-other", status=1).err
         server.shutdown()
     assert "dev-clean: 2 utterances" in printed and "test-other: 5 utterances of 2,939 (partial" in printed
-    assert "cannot download test-clean" in failed
+    assert "cannot download test-clean" in failed and "cannot download dev-other" in cut_short
+    assert sorted(path.name for path in (tmp_path / "corpus/LibriSpeech").iterdir()) == ["dev-clean", "test-other"]
+    assert (tmp_path / "corpus/LibriSpeech/test-other/notes.txt").exists()
 
 
 def test_an4_holds_out_whole_speakers(tmp_path, asr_command):

@@ -206,6 +206,7 @@ def test_hotwords_earn_the_characters_that_whole_matches_cover():
     [
         "\ufeffab ba\r\n\r\ncafé\r\n",
         'Our names\n\nHotwords;\n"ab ba";\n;\ncafe\u0301;\n',
+        "sep=;\n# Exported: 2021-11-25\n\nhotwords\nab ba\ncafé\n",
         "AB  BA, café",
         "ab-ba\tcafé",
     ],

@@ -6,6 +6,7 @@ import json
 import random
 
 import numpy as np
+import openpyxl
 import pytest
 import soundfile
 from test_recordings import encode
@@ -65,6 +66,18 @@ def test_hotwords(tmp_path):
         phrases = [phrase(rng, PLAIN_WORDS) for _ in range(6)]
         path = save(tmp_path / "h.csv", rng, [rng.choice(["hotwords", "phrase"])], [[text] for text in phrases])
         assert read_hotwords(path) == phrases, path.read_bytes()
+
+
+def test_transcripts_and_hotwords_in_a_workbook(tmp_path):
+    def saved(*rows):
+        book = openpyxl.Workbook()
+        for row in (["Week 3"], [], *rows):
+            book.active.append(row)
+        book.save(tmp_path / "a.xlsx")
+        return tmp_path / "a.xlsx"
+
+    assert read_transcripts(saved(["Text", "ID"], ["one, two", 7], [None, "u8"])) == {"7": "one, two", "u8": ""}
+    assert read_hotwords(saved(["Hotwords"], ["San Andreas"], [], ["Zoë"])) == ["San Andreas", "Zoë"]
 
 
 def test_manifests_and_word_times(tmp_path):

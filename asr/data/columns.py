@@ -38,7 +38,7 @@ TIME_HEADER = re.compile(
 EVERYDAY_WORDS = ("from", "to", "length", "len")  # they name a time only above times
 PLACE_WORDS = {"time", "times", "timestamp", "timestamps", "timecode", "span", "range", "interval", "position", "t"}
 LIKE_TIMES = re.compile(r"[\[(]?\d[\d.,:]*( ?[a-z]+)?( ?(-|\u2013|-->|to|,|;) ?\d[\d.,:]*( ?[a-z]+)?)?[\])]?")
-GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}(,\d{3}|\.\d\d0)")  # 1,500 or 1.500
+GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # 1,500 or 1.500
 
 CHANNEL_HEADER = re.compile(r"(audio)?chan(nel)?(id|index|idx|no|number)?")
 CHANNEL_WORDS = {"channel", "chan", "ch", "side", "track"}

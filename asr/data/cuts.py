@@ -6,6 +6,7 @@ import os
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 from lhotse import AudioSource, MonoCut, MultiCut, Recording, SupervisionSegment
 
@@ -16,7 +17,7 @@ from asr.errors import InputError
 from asr.progress import progress_bar
 from asr.records import Utterance
 
-Cut = MonoCut | MultiCut
+Cut: TypeAlias = MonoCut | MultiCut
 
 MIN_SECONDS = 0.02
 SEGMENT_TOLERANCE = 0.5  # seconds by which a segment may pass the end of its recording

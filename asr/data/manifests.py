@@ -74,7 +74,7 @@ def _add_supervision(
         audio=source["source"],
         text=supervision["text"],
         key=str(supervision["id"]),
-        start=seconds(round(cut.get("start", 0) + supervision["start"], 8), "start"),
+        start=seconds(round(float(cut.get("start", 0)) + float(supervision["start"]), 8), "start"),
         duration=seconds(supervision["duration"], "duration"),
         speaker=supervision.get("speaker"),
         channel=within if len(within) > 1 else within[0],

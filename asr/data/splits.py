@@ -10,8 +10,8 @@ _HELD_OUT = {"dev", "test", "eval", "evaluation", "holdout", "heldout"}
 
 
 def check_split_name(name: str) -> None:
-    if not re.fullmatch(r"\w[\w.-]{0,49}", name):
-        raise InputError(f"'{name[:60]}' cannot name a split; use up to 50 letters, digits, '-', '_' and '.'")
+    if not re.fullmatch(r"\w[\w.-]{0,239}", name):
+        raise InputError(f"'{name[:60]}' cannot name a split; use letters, digits, '-', '_' and '.'")
 
 
 def is_for_training(name: str) -> bool:

@@ -1,7 +1,8 @@
 """A table of audio files and transcripts: CSV, TSV, an Excel workbook, or a Common Voice folder of them."""
 
 import logging
-from functools import cache
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 
 from asr.audio import stated_format
@@ -25,6 +26,7 @@ COLUMNS = {
     "speaker": "speaker speakerid clientid",
     "split": "split set subset",
 }
+FORMULA_ERRORS = {"#N/A", "#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"}
 EXAMPLES = 20  # cells of each column, to judge what it holds
 
 
@@ -81,9 +83,6 @@ class _SheetReader:
         self.audio = sheet.columns["audio"][0]
         self.format_of = cache(lambda audio: stated_format(listing.locate(audio)))
         self.layout = find_layout(self._other_columns())
-        edges = [time.column.place for role, time in self.layout.times.items() if role != "duration"]
-        rows = sheet.rows() if edges else ()
-        self.segmented_files = {row.cells[self.audio] for row in rows if any(row.cells[place] for place in edges)}
         self.first_channel = self._first_channel()
         self._refuse_rows_with_no_end()
 
@@ -95,6 +94,8 @@ class _SheetReader:
             cells = self.sheet.named(row)
             if not cells["text"]:
                 raise InputError("its transcript is empty")
+            if cells["text"] in FORMULA_ERRORS:
+                raise InputError(f"its transcript is a formula's error, {cells['text']}")
             if split == "":
                 raise InputError("its split is empty")
             start, duration = self._segment(row)
@@ -118,17 +119,37 @@ class _SheetReader:
                     cells.append(row.cells[place])
         return [Column(place, self.sheet.header[place], cells) for place, cells in examples.items()]
 
-    def _segment(self, row: Row) -> tuple[float | None, float | None]:
-        """Its start and duration in seconds."""
+    def _times(self, row: Row) -> dict[str, float | None]:
+        """In seconds, by role."""
         times = {}
         for role, (column, unit) in self.layout.times.items():
             rate = self.format_of(row.cells[self.audio]).rate if unit == "samples" else 0
             times[role] = seconds(row.cells[column.place], column.header, unit, rate)
+        return times
+
+    @cached_property
+    def _last_starts(self) -> dict[str, float]:
+        """Of the segments of each file that has any."""
+        last: dict[str, float] = {}
+        for row in self.sheet.rows():
+            with suppress(InputError):  # that row is rejected in its turn
+                times, audio = self._times(row), row.cells[self.audio]
+                if times.get("start") is not None or times.get("end") is not None:
+                    last[audio] = max(last.get(audio, 0.0), times.get("start") or 0.0)
+        return last
+
+    def _segment(self, row: Row) -> tuple[float | None, float | None]:
+        """Its start and duration in seconds. An empty cell must not stretch it over other rows' speech."""
+        times, audio = self._times(row), row.cells[self.audio]
         start, end, duration = times.get("start"), times.get("end"), times.get("duration")
         if end is not None:
+            if start is None and "start" in times:
+                raise InputError("its start is empty")
             return (start or 0.0, end - (start or 0.0)) if duration is None else (round(end - duration, 6), duration)
-        if start is None and row.cells[self.audio] in self.segmented_files:
+        if start is None and times.keys() - {"duration"} and audio in self._last_starts:
             raise InputError("it has no times, though other rows are segments of its file")
+        if start is not None and duration is None and start < self._last_starts[audio]:
+            raise InputError("it has no end, though a later segment of its file follows")
         return start, duration
 
     def _channel(self, row: Row) -> int | None:

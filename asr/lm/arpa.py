@@ -51,7 +51,7 @@ def write_arpa(path: Path, vocabulary: Sequence[str], sizes: Sequence[int], sect
             chain.append((section.history, section.unit))
             file.write(f"\n\\{length}-grams:\n".encode())
             for first in range(0, len(section.unit), LINES_AT_ONCE):
-                rows = np.arange(first, min(first + LINES_AT_ONCE, len(section.unit)))
+                rows: NDArray[np.integer] = np.arange(first, min(first + LINES_AT_ONCE, len(section.unit)))
                 lines = np.full((len(rows), length + 8), NEWLINE)  # probability, units, tab, back-off, newline
                 lines[:, :3] = _logarithms(section.probability[rows])
                 lines[:, -5] = TAB

@@ -86,7 +86,7 @@ def _count(units: Indices, vocabulary_size: int, order: int, source: Path) -> li
     for _ in range(order - 1):
         places = np.flatnonzero((ending_at[:-1] >= 0) & (units[1:] != BEGIN_INDEX)) + 1
         keys = ending_at[places - 1].astype(np.int64) * vocabulary_size + units[places]
-        keys, rows, count = np.unique(keys, return_inverse=True, return_counts=True)
+        keys, rows, occurrences = np.unique(keys, return_inverse=True, return_counts=True)
         if len(keys) + sum(len(level.unit) for level in levels) > MAX_NGRAMS:
             raise InputError(f"{source} passes the limit of {MAX_NGRAMS:,} n-grams; lower --order")
         shorter = np.empty(len(keys), np.int32)
@@ -95,7 +95,7 @@ def _count(units: Indices, vocabulary_size: int, order: int, source: Path) -> li
 
         contexts = np.bincount(shorter, minlength=len(begins_sentence)).astype(np.int32)
         levels[-1].count = np.where(begins_sentence, levels[-1].count, contexts)
-        levels.append(_NGrams(history=history, unit=unit, shorter=shorter, count=count.astype(np.int32)))
+        levels.append(_NGrams(history=history, unit=unit, shorter=shorter, count=occurrences.astype(np.int32)))
         begins_sentence = begins_sentence[history]
         ending_at = np.full(len(units), -1, np.int32)
         ending_at[places] = rows

@@ -16,6 +16,7 @@ from asr.workbooks import is_workbook, read_workbook
 MAX_PHRASES, MAX_CHARACTERS = 100_000, 200
 KEPT = "'&%#@"
 HEADER = re.compile(r"(hot ?|key ?)?(words?|phrases?|terms?)", re.IGNORECASE)
+NO_PHRASE = re.compile(r"#( |$)|sep=.?$|```")  # a comment, Excel's note of its separator, or a code fence
 
 State = tuple[str | None, int]
 
@@ -88,17 +89,26 @@ def _spelling(tokenizer: Tokenizer) -> tuple[list[str], set[str]]:
 def read_hotwords(path: Path) -> list[str]:
     """Phrases by line, or between commas, semicolons or tabs. A header, and a title set apart above it, are skipped."""
     rows = [[cell.strip() for cell in cells if cell.strip()] for cells in _hotword_rows(path)]
-    header = next((i for i, row in enumerate(rows[:HEADER_WITHIN]) if len(row) == 1 and HEADER.fullmatch(row[0])), -1)
-    # Among other entries, "words" is as likely to be one of them.
-    first = header + 1 if header == 0 or (header > 0 and not rows[header - 1] and not any(rows[1:header])) else 0
+    rows = [[] if row and NO_PHRASE.match(row[0]) else row for row in rows]
+    first = _first_phrase_row(rows, path)
     if not any(rows[first:]):
         raise InputError(f"{path} holds no hotwords")
     for number, row in enumerate(rows[first:], first + 1):
         if row and (re.search(r":\s*[\d.]+$", row[-1]) or (len(row) == 2 and re.fullmatch(r"-?[\d.]+", row[1]))):
             raise InputError(f"{path}, line {number}: a phrase takes no weight of its own; set decoder.hotword_weight")
-    if len(rows[0]) > 1 and HEADER.fullmatch(rows[0][0]) and any(rows[1:]):
-        raise InputError(f"{path} has the columns {', '.join(rows[0][:5])}; keep only the first")
     return [cell for row in rows[first:] for cell in row]
+
+
+def _first_phrase_row(rows: list[list[str]], path: Path) -> int:
+    """The one after the header, if there is one."""
+    for index, row in enumerate(rows[:HEADER_WITHIN]):
+        # Among other entries, "words" is as likely to be one of them.
+        is_set_apart = index == 0 or not (rows[index - 1] or any(rows[1:index]))
+        if row and HEADER.fullmatch(row[0]) and is_set_apart and (len(row) == 1 or any(rows[index + 1 :])):
+            if len(row) > 1:
+                raise InputError(f"{path} has the columns {', '.join(row[:5])}; keep only the first")
+            return index + 1
+    return 0
 
 
 def _hotword_rows(path: Path) -> list[list[str]]:

@@ -29,7 +29,7 @@ def average_models(paths: Sequence[Path], out: Path, last: int | None = None, re
     sums = {name: weight.double() for name, weight in first.weights.items()}
     for path in paths[1:]:
         other = read(path)
-        if other.tokenizer.proto != first.tokenizer.proto or other.config != first.config:
+        if other.tokenizer.proto != first.tokenizer.proto or _architecture(other) != _architecture(first):
             raise InputError(f"{path} has another tokenizer or architecture than {paths[0]}")
         for name, weight in other.weights.items():
             sums[name] += weight
@@ -38,3 +38,7 @@ def average_models(paths: Sequence[Path], out: Path, last: int | None = None, re
         scratch.rmdir()
         save_folder(dataclasses.replace(first, weights=mean), scratch)
     return paths
+
+
+def _architecture(model: StoredModel) -> tuple[object, ...]:
+    return model.config, {name: weight.shape for name, weight in model.weights.items()}

@@ -31,6 +31,8 @@ class ExportedNetwork:
             _Graph(folder / f"{name}.onnx") for name in ("encoder", "decoder", "joiner")
         )
         metadata = self._encoder.session.get_modelmeta().custom_metadata_map
+        if not {"subsampling_factor", "pred_rnn_layers", "pred_hidden"} <= metadata.keys():
+            raise InputError(f"{folder / 'encoder.onnx'} was not written by `asr export`")
         self.subsampling = int(metadata["subsampling_factor"])
         self._state_shape = int(metadata["pred_rnn_layers"]), int(metadata["pred_hidden"])
         self._folder, shift = folder, int(metadata.get("chunk_shift", 0))
@@ -91,8 +93,11 @@ class _Graph:
             self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise InputError(f"cannot load {path}: {str(error).splitlines()[0]}") from None
+        self._path = path
         self._names = [item.name for item in self.session.get_inputs()]
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        if len(inputs) != len(self._names):
+            raise InputError(f"{self._path} does not belong with the other graphs in its folder")
         feed = {name: np.ascontiguousarray(x.numpy()) for name, x in zip(self._names, inputs, strict=True)}
         return [torch.from_numpy(output) for output in self.session.run(None, feed)]
