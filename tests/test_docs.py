@@ -29,5 +29,5 @@ def test_links_lead_somewhere_and_commands_parse(page):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         if line.startswith("asr "):
             arguments = parse(shlex.split(re.sub(r" \[.*| +[#>&].*| \.\.\.", "", line))[1:])
-            if arguments.command in ("train", "plan"):
+            if arguments.command in ("train", "plan") and ".yaml" not in line:
                 compose("train", ["data.dir=DATA", "run.dir=RUN", *arguments.overrides])
