@@ -67,8 +67,16 @@ def compose(name: str, overrides: Sequence[str]) -> DictConfig:
 
 
 def _hydra_compose(name: str, overrides: Sequence[str]) -> DictConfig:
-    with hydra.initialize_config_dir(str(config_dir()), version_base="1.3"):
-        return hydra.compose(name, list(overrides))
+    try:
+        with hydra.initialize_config_dir(str(config_dir()), version_base="1.3"):
+            return hydra.compose(name, list(overrides))
+    except ValueError as error:
+        if isinstance(error, HydraException | OmegaConfBaseException):
+            raise
+        groups = [
+            override for override in overrides if (config_dir() / override.lstrip("+").partition("=")[0]).is_dir()
+        ]
+        raise InputError(f"cannot apply {' '.join(groups) or 'the overrides'}: {error}") from None
 
 
 def is_settings_file(override: str) -> bool:

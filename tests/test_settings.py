@@ -45,6 +45,8 @@ STORED = Path(__file__).parent / "formats/1"
         ("data.noise.share=0.9", "no effect without data.noise.dir"),
         ("loss=rnnt loss.lm_smoothing=0.1", "no effect without loss.band"),
         ("optim.lr=${nothing}", "nothing"),
+        ("loss=null", "cannot apply loss=null"),
+        ("trainer.max_time=5", "trainer.max_time must be"),
         ("a.yaml b.yaml", "give one settings file"),
     ],
 )
@@ -122,3 +124,21 @@ def test_a_strangers_settings_file_runs_no_code(tmp_path, change, message):
     (tmp_path / "train.yaml").write_text(yaml.safe_dump(settings))
     with pytest.raises(InputError, match=rf"train\.yaml.*{message}"):
         compose("train", [str(tmp_path / "train.yaml")])
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("decoder=ctc_greedy loss.ctc_weight=0", "no CTC head"),
+        ("decoder=beam decoder.lm=absent.arpa", "absent.arpa"),
+        ("trainer.devices=2 trainer.strategy=ddp_spawn", "use auto or ddp"),
+        ("trainer.num_nodes=2 trainer.strategy=single_device", "use auto or ddp"),
+        ("trainer.accelerator=cpu:1", "cpu:1"),
+        ("run.compile=fast", "run.compile must be"),
+    ],
+)
+def test_what_only_the_trainer_can_judge_is_refused_before_the_first_step(
+    tmp_path, data, asr_command, overrides, message
+):
+    assert message in asr_command(*train_arguments(data, tmp_path, *overrides.split()), status=1).err
+    assert not (tmp_path / "metrics.csv").exists()

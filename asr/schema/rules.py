@@ -51,6 +51,7 @@ def list_of(item: Rule, fewest: int = 0, most: float = math.inf) -> Rule:
 
 FLAG = Rule("true or false", lambda value: isinstance(value, bool))
 TEXT = Rule("text", lambda value: isinstance(value, str) and value != "")
+MAPPING = Rule("a mapping", lambda value: isinstance(value, dict))
 OBJECT = Rule("a mapping with a _target_", lambda value: isinstance(value, dict) and "_target_" in value)
 SHARE = number(0, 1)
 

@@ -7,6 +7,7 @@ from hydra.core.config_store import ConfigStore
 
 from asr.schema.rules import (
     FLAG,
+    MAPPING,
     OBJECT,
     TEXT,
     Count,
@@ -225,7 +226,7 @@ class Optim:
     average: Share
 
 
-PRECISIONS = one_of("bf16-mixed", "16-mixed", "32-true", "64-true", "bf16", "16", "32", "64", 16, 32, 64)
+PRECISIONS = one_of("bf16-mixed", "16-mixed", "32-true", "bf16", 16, 32)
 
 
 @dataclass
@@ -239,7 +240,7 @@ class Trainer:
     precision: Annotated[Any, PRECISIONS] | None
     max_epochs: Limit | None
     max_steps: Limit | None
-    max_time: Any  # Lightning checks its forms
+    max_time: Annotated[Any, either(TEXT, MAPPING)] | None  # Lightning checks its form
     accumulate_grad_batches: Count
     gradient_clip_val: NonNegative | None
     check_val_every_n_epoch: Count | None

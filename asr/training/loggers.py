@@ -45,7 +45,7 @@ def open_loggers(setting: Any, folder: Path, step: int, first_rank: bool, settin
     """Each continues, after `step`, the run that it began at an earlier launch. A new run is told the `settings`."""
     nodes = setting if isinstance(setting, list) else [setting] if isinstance(setting, dict) else []
     versions = json.loads(read_text(folder / VERSIONS)) if (folder / VERSIONS).exists() else {}
-    loggers = []
+    loggers: list[Logger] = []
     for node in nodes:
         kind = _logger_class(node["_target_"])
         key = f"{kind.__name__} {sum(type(logger) is kind for logger in loggers)}"

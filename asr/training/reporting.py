@@ -24,7 +24,8 @@ from asr.training.validation import Validator
 
 LOSSES = ["loss", *(f"loss_{part}" for part in PARTS)]
 STEP_METRICS = ["lr", "grad_norm", "audio_seconds_per_second"]
-COLUMNS = ["step", "epoch", *LOSSES, *STEP_METRICS, "dev_wer", "dev_empty", "training_seconds"]
+METRIC_NAMES = [*LOSSES, *STEP_METRICS, "dev_wer", "dev_empty"]
+COLUMNS = ["step", "epoch", *METRIC_NAMES, "training_seconds"]
 
 
 class Reporter(lightning.Callback):
@@ -58,6 +59,9 @@ class Reporter(lightning.Callback):
             )
         )
         self.resources.enter_context(logging_redirect_tqdm([logging.getLogger("asr")]))
+
+    def on_train_epoch_start(self, trainer: lightning.Trainer, _: Any) -> None:
+        trainer.callback_metrics.clear()  # so that no callback counts one measurement twice
 
     def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
         module = self.module

@@ -159,6 +159,7 @@ def _fit(trainer: lightning.Trainer, validator: Validator, folder: Path) -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", ".*(LeafSpec|length of .DataLoader).*")
+        warnings.filterwarnings("ignore", "Early stopping conditioned on metric")
         warnings.filterwarnings("ignore", "Grad strides do not match")  # they differ only along sizes of 1
         try:
             trainer.fit(module)

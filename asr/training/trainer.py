@@ -7,16 +7,18 @@ from typing import Any
 import lightning
 from lightning.fabric.plugins.environments import ClusterEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ProgressBar
+from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from omegaconf import DictConfig
 
 from asr.config import instantiate, plain
 from asr.errors import InputError
-from asr.training.cluster import pick_strategy, slurm_environment
+from asr.training.cluster import devices_per_node, pick_strategy, slurm_environment
+from asr.training.reporting import METRIC_NAMES
 from asr.training.step import training_setup
 
 # Epochs, dev WER, the progress bar and checkpoints are ours, so that they span launches.
-OURS = {
+OURS: dict[str, Any] = {
     "logger": False,  # they are added once the run folder is held
     "enable_checkpointing": False,
     "enable_progress_bar": False,
@@ -37,7 +39,7 @@ def make_trainer(config: DictConfig, root: Path) -> lightning.Trainer:
         plugins += filter(None, [slurm_environment(config, device)])
     settings = plain(config) | OURS
     settings |= {
-        "accelerator": device.type,
+        "accelerator": device.type if config.accelerator == "auto" else config.accelerator,
         "precision": precision,
         "strategy": _named_or_built(pick_strategy(config, device)),
         "profiler": _named_or_built(config.profiler),
@@ -55,7 +57,16 @@ def make_trainer(config: DictConfig, root: Path) -> lightning.Trainer:
             cluster.validate_settings(trainer.num_devices, trainer.num_nodes)
     except (MisconfigurationException, TypeError, ValueError, RuntimeError, ImportError) as error:
         raise InputError(f"bad trainer setting: {' '.join(str(error).split())}") from None
+    _check_strategy(trainer, processes=devices_per_node(config, device) * config.num_nodes)
     return trainer
+
+
+def _check_strategy(trainer: lightning.Trainer, processes: int) -> None:
+    """Muon and our checkpoints need whole weights in every process, and the first process must be this one."""
+    strategy = trainer.strategy
+    is_ddp = type(strategy) is DDPStrategy and not getattr(strategy.launcher, "_start_method", None)
+    if not (is_ddp or (isinstance(strategy, SingleDeviceStrategy) and processes == 1)):
+        raise InputError(f"trainer.strategy cannot train on {processes} device(s) here; use auto or ddp")
 
 
 def _callbacks(config: DictConfig) -> list[lightning.Callback]:
@@ -66,6 +77,10 @@ def _callbacks(config: DictConfig) -> list[lightning.Callback]:
             raise InputError(f"trainer.callbacks: {name} is no Lightning callback")
         if isinstance(callback, Checkpoint | ProgressBar):
             raise InputError(f"trainer.callbacks: a run does the work of {name} itself; see checkpoint.* and trainer.*")
+        if isinstance(callback, EarlyStopping):
+            if callback.monitor not in METRIC_NAMES:
+                raise InputError(f"trainer.callbacks: {name} can monitor {', '.join(METRIC_NAMES)}")
+            callback.strict = False  # not every epoch measures every one of them
     return callbacks
 
 

@@ -7,6 +7,7 @@ import time
 from typing import Any
 
 import lightning
+import torch
 
 from asr.config import plain
 from asr.errors import InputError
@@ -42,6 +43,9 @@ class Validator(lightning.Callback):
         self.dev = dev_subset(dev, self.settings.limit_val_batches)
         self.metrics: dict[str, float] = {}
         self.seconds = 0.0  # spent here, in all
+        if self.dev:  # a search that cannot run is refused now, and not after an epoch
+            recognizer = Recognizer(module.network, module.feed.tokenizer, plain(module.config.decoder))
+            module.network.project(torch.zeros(1, module.network.encoder.dim), recognizer.search.reads_ctc)
 
     def on_train_start(self, trainer: lightning.Trainer, _: Any) -> None:
         for overlap in self.overlaps if trainer.is_global_zero and self.dev else ():

@@ -86,6 +86,7 @@ def test_a_callback_sees_the_dev_wer(tmp_path, data, asr_command):
         (f"+trainer.callbacks={{_target_:{CALLBACKS}.Nothing}}", "Nothing"),
         (f"+trainer.callbacks={{_target_:{CALLBACKS}.ModelCheckpoint}}", "see checkpoint.*"),
         (f"+trainer.callbacks={{_target_:{CALLBACKS}.LearningRateMonitor}}", "has no logger"),
+        (f"+trainer.callbacks={{_target_:{CALLBACKS}.EarlyStopping,monitor:val_loss}}", "can monitor loss"),
     ],
 )
 def test_one_that_cannot_work_is_refused(tmp_path, data, asr_command, setting, message):
