@@ -1,5 +1,4 @@
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -7,8 +6,6 @@ import torch
 from tones import TOYS, train_arguments, write_librispeech
 
 from asr.cli import main
-
-sys.path.append(str(Path(__file__).parents[1] / "scripts"))
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is first imported

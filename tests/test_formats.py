@@ -15,7 +15,7 @@ STORED = Path(__file__).parent / "formats/1"
 SENTENCE = "DO RE MI FA"
 
 
-@pytest.mark.parametrize("name", ["model", "step.ckpt", "export"])
+@pytest.mark.parametrize("name", ["model", "step.ckpt", "export", "../2/step.ckpt"])
 def test_stored_models_still_transcribe(name):
     assert asr.load(STORED / name, device="cpu").transcribe(speak(SENTENCE))[0].text == SENTENCE
 
@@ -28,10 +28,12 @@ def test_stored_data_still_reads():
     assert set(utterances[0].text.split()) <= set(SENTENCE.split())
 
 
-def test_a_stored_checkpoint_still_resumes(tmp_path, data, asr_command):
-    stored = torch.load(STORED / "step.ckpt", weights_only=True)
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_checkpoint_still_resumes(tmp_path, data, asr_command, version):
+    checkpoint = STORED.with_name(str(version)) / "step.ckpt"
+    stored = torch.load(checkpoint, weights_only=True)
     (tmp_path / "checkpoints").mkdir()
-    shutil.copy(STORED / "step.ckpt", tmp_path / f"checkpoints/step-{stored['progress']['step']:09}.ckpt")
+    shutil.copy(checkpoint, tmp_path / f"checkpoints/step-{stored['progress']['step']:09}.ckpt")
     settings = (STORED / "overrides.txt").read_text().split()
     asr_command("train", *settings, f"data.dir={data}", f"run.dir={tmp_path}", "trainer.max_epochs=41")
     assert open_model(tmp_path).weights.keys() == stored["weights"].keys()

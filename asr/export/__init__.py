@@ -14,6 +14,7 @@ from asr.store.folder import CONFIG, TOKENIZER, read_description, write_descript
 
 log = logging.getLogger(__name__)
 
+BLANK = "<blk>"
 FILES = [*GRAPHS, LARGE_WEIGHTS, "tokens.txt", CONFIG, TOKENIZER]
 
 
@@ -47,7 +48,8 @@ def export(
     obstacle = sherpa_obstacle(network, chunk)
     with outputs.replacing() as folder:
         write_description(folder, model)
-        pieces = [*model.tokenizer.pieces, "<blk>"]
+        # sherpa-onnx finds the blank by its name, which icefall's vocabularies have already given to a piece.
+        pieces = [*("<unused-blk>" if piece == BLANK else piece for piece in model.tokenizer.pieces), BLANK]
         (folder / "tokens.txt").write_text(
             "".join(f"{piece} {i}\n" for i, piece in enumerate(pieces)), encoding="utf-8"
         )

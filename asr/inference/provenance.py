@@ -15,11 +15,10 @@ from asr.files import read_text
 from asr.inference.recognizer import Recognizer, open_recognizer
 from asr.ranks import from_all_ranks
 from asr.store import is_unfinished_run, model_input
-from asr.store.checkpoint import CHECKPOINTS, DamagedCheckpointError, load_checkpoint, step_checkpoints
+from asr.store.checkpoint import CHECKPOINTS, RUN_SETTINGS, DamagedCheckpointError, load_checkpoint, step_checkpoints
 
 log = logging.getLogger(__name__)
 
-RUN_CONFIG = "train.yaml"
 ATTEMPTS = 20
 
 
@@ -69,7 +68,7 @@ def overlap_with_training(model: Path, corpus: Corpus, split: str) -> str | None
 def _training_data(model: Path) -> tuple[Corpus | None, list[str]]:
     """A run's prepared folder and training splits, if they can still be found."""
     try:
-        data = yaml.safe_load(read_text(Path(model_input(model).name) / RUN_CONFIG))["data"]
+        data = yaml.safe_load(read_text(Path(model_input(model).name) / RUN_SETTINGS))["data"]
         corpus = Corpus(Path(data["dir"]))
         train = [data["train"]] if isinstance(data["train"], str) else list(data["train"])
         corpus.require(*train)

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
 CHECKPOINTS = "checkpoints"  # their folder inside a run folder
 BEST = "best.ckpt"
+RUN_SETTINGS = "train.yaml"  # beside that folder
 # The settings that `Checkpoint.kept` can hold. None is a path or names a class.
 KEEPABLE = ("data.step_seconds", "data.batch_seconds", "data.spec_augment.ramp", "loss.consistency_start", "optim.lr")
 

@@ -12,12 +12,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from asr.errors import InputError
 from asr.ownership import Origin, Outputs, Status
-from asr.store.checkpoint import BEST, CHECKPOINTS, load_checkpoint
+from asr.store.checkpoint import BEST, CHECKPOINTS, RUN_SETTINGS, load_checkpoint
 
 LOCK_WAIT_SECONDS = 8  # the loader workers of a killed job hold its lock for up to 5
-SETTINGS, LOG, METRICS, LOGS = "train.yaml", "train.log", "metrics.csv", "logs"
+LOG, METRICS, LOGS = "train.log", "metrics.csv", "logs"
 BEGINNINGS = {  # how a file is known for ours where no digest is recorded: it keeps growing, or release 0.1 wrote it
-    SETTINGS: rb"seed: \d+\r?\nrun:",
+    RUN_SETTINGS: rb"seed: \d+\r?\nrun:",
     LOG: rb"\d{4}-\d\d-\d\d [\d:,]+ [A-Z]+ |\Z",
     METRICS: rb"step,epoch,loss,",
 }
@@ -30,8 +30,8 @@ class RunFolder:
         self.path = path
         self._outputs = Outputs(path, "train", recognise=self._recognise)
         self._outputs.elsewhere = "another run.dir"
-        is_given = settings_file is not None and settings_file.resolve() == (path / SETTINGS).resolve()
-        self._keeps_settings = is_given and self._outputs.status(SETTINGS, Origin()) is not Status.DONE
+        is_given = settings_file is not None and settings_file.resolve() == (path / RUN_SETTINGS).resolve()
+        self._keeps_settings = is_given and self._outputs.status(RUN_SETTINGS, Origin()) is not Status.DONE
 
     @contextmanager
     def held(self, first_rank: bool) -> Iterator[None]:
@@ -41,7 +41,7 @@ class RunFolder:
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.INFO if first_rank else logging.WARNING)
             if first_rank:
-                own_settings = [] if self._keeps_settings else [SETTINGS]
+                own_settings = [] if self._keeps_settings else [RUN_SETTINGS]
                 self._outputs.claim([*own_settings, LOG, METRICS, f"{CHECKPOINTS}/{BEST}"], Origin())
                 try:
                     stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=LOCK_WAIT_SECONDS))
@@ -57,8 +57,8 @@ class RunFolder:
 
     def write_settings(self, config: DictConfig) -> None:
         if not self._keeps_settings:
-            with self._outputs.replacing([SETTINGS]) as scratch:
-                (scratch / SETTINGS).write_text(OmegaConf.to_yaml(config), encoding="utf-8")
+            with self._outputs.replacing([RUN_SETTINGS]) as scratch:
+                (scratch / RUN_SETTINGS).write_text(OmegaConf.to_yaml(config), encoding="utf-8")
 
     def _recognise(self, name: str) -> Status:
         if name in BEGINNINGS:
