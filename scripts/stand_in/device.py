@@ -110,12 +110,15 @@ def run_operator(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 
 
 def _decomposed(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """In inference mode, operators such as `to` and `linear` arrive whole, and not as their parts."""
+    """In inference mode, operators such as `to` and `linear` arrive whole, and not as their parts.
+
+    `func.decompose` would prefer PyTorch's Python versions, which a GPU never runs, and whose LSTM differs.
+    """
+    composite = torch._C.DispatchKey.CompositeImplicitAutograd
+    if func.namespace != "aten" or not torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), composite):
+        return NotImplemented
     with Factories():
-        return func.decompose(*args, **kwargs) if func.has_kernel_for_dispatch_key(_COMPOSITE) else NotImplemented
-
-
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+        return func._op_dk(composite, *args, **kwargs)
 
 
 def _changed_in_place(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
