@@ -26,7 +26,12 @@ def main() -> None:
         for other in curves.keys() - {label}:
             if passed := [time for time, wer in points if wer <= curves[other][-1][1]]:
                 print(f"  reached the last WER of {other} by {passed[0]:.1f} {unit}")
-    axes.set(xlabel="epochs" if arguments.epochs else "minutes of training", ylabel="dev WER %", xlim=(0, None), ylim=(0, 105))
+    axes.set(
+        xlabel="epochs" if arguments.epochs else "minutes of training",
+        ylabel="dev WER %",
+        xlim=(0, None),
+        ylim=(0, 105),
+    )
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(arguments.picture, dpi=90)

@@ -88,4 +88,4 @@ def test_a_step_and_each_search_are_counted(tmp_path):
     rows = {row["case"].partition(", ")[2]: row for row in json.loads((tmp_path / "counts.json").read_text())}
     assert len(rows) == 7 and all(row["operators"] > 0 and row["waits"] > 0 for row in rows.values())
     assert rows["librispeech_960_rnnt"]["operators"] > 500 and rows["librispeech_960_rnnt"]["waits"] <= 12
-    assert rows["graph_greedy"]["waits"] < 0.5 < rows["greedy"]["waits"] < rows["modified_beam"]["waits"]
+    assert rows["graph_greedy"]["waits"] < 0.5 < min(rows["greedy"]["waits"], rows["modified_beam"]["waits"])

@@ -24,8 +24,10 @@ def size_batches(config: DictConfig, feed: Feed, trainer: lightning.Trainer) -> 
         seconds, tokens = data.batch_seconds, data.batch_tokens
         if seconds == "auto":
             seconds = _fitting_batch(config, feed, trainer).seconds_of_a_split_step
-        needed = max(data.step_seconds / seconds, feed.plan(0).most_tokens() / tokens) / ranks
-        trainer.accumulate_grad_batches = max(math.ceil(needed), trainer.accumulate_grad_batches)
+        plan = feed.plan(0)
+        parts = max(data.step_seconds / seconds, plan.most_tokens() / tokens)
+        parts = min(parts, max(map(len, plan.batches)))  # no part is smaller than one utterance
+        trainer.accumulate_grad_batches = max(math.ceil(parts / ranks), trainer.accumulate_grad_batches)
     elif data.batch_seconds == "auto":
         fitting = _fitting_batch(config, feed, trainer)
         enough_steps = math.ceil(feed.durations.sum() / (MIN_STEPS_PER_EPOCH * ranks))
