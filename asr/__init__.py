@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 
 if TYPE_CHECKING:
     from asr.inference import Recognizer

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import asr
-from asr.audio import read_audio
+from asr.audio.reading import read_audio
 
 NAME = "nvidia/parakeet-tdt-0.6b-v3"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from asr.core.markdown import markdown_table
 from asr.scoring.results import read_results
-from asr.tables import markdown_table
 
 
 def main() -> None:

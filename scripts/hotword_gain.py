@@ -11,9 +11,9 @@ from collections import Counter
 from pathlib import Path
 
 import asr
+from asr.core.files import read_text
+from asr.core.records import Transcript, Utterance
 from asr.data.corpus import Corpus
-from asr.files import read_text
-from asr.records import Transcript, Utterance
 from asr.scoring import score
 
 COMMON, DISTRACTORS = 5000, 100

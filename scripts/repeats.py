@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 import asr
-from asr.audio import Samples, read_utterance
+from asr.audio.reading import Samples, read_utterance
+from asr.core.markdown import markdown_table
+from asr.core.records import SAMPLE_RATE, Utterance
 from asr.data.corpus import Corpus
-from asr.records import SAMPLE_RATE, Utterance
 from asr.scoring.delay import read_ctm
 from asr.scoring.normalisers import plain
-from asr.tables import markdown_table
 
 DIGITS = plain("zero one two three four five six seven eight nine").split()
 LENGTHS, CLIPS_PER_DIGIT = range(1, 9), 3

@@ -15,15 +15,15 @@ from benchmarks.peer_models import NemoModel
 from omegaconf import DictConfig
 from torch.optim.swa_utils import AveragedModel
 
-from asr.config import compose
+from asr.core.records import Utterance
 from asr.data.augment import WaveformAugment
 from asr.data.batches import BatchOrder
 from asr.data.corpus import Corpus
 from asr.data.loading import BatchReader
 from asr.decoding import GreedySearch
-from asr.records import Utterance
 from asr.scoring import score
-from asr.text import Tokenizer
+from asr.settings.compose import compose
+from asr.text.tokenizer import Tokenizer
 from asr.training.feed import Feed, make_tokenizer, read_splits
 from asr.training.optim import Schedule
 from asr.training.step import training_setup

@@ -17,20 +17,20 @@ from typing import Any
 import torch
 from omegaconf import DictConfig, OmegaConf
 
-from asr.audio import read_utterance
-from asr.config import compose, instantiate, plain
+from asr.audio.reading import read_utterance
+from asr.core.files import read_text, write_json
+from asr.core.markdown import markdown_table
+from asr.core.records import Utterance
 from asr.data.corpus import Corpus
 from asr.decoding import GreedySearch
-from asr.files import read_text, write_json
 from asr.inference import Recognizer
-from asr.inference.settings import Options
+from asr.inference.options import Options
 from asr.models import Transducer
-from asr.records import Utterance
 from asr.scoring import score
 from asr.scoring.transcripts import write_transcripts
+from asr.settings.compose import compose, instantiate, plain
 from asr.store import open_model
-from asr.tables import markdown_table
-from asr.text import Tokenizer
+from asr.text.tokenizer import Tokenizer
 from asr.training import finetune
 from asr.training.feed import Feed, read_splits
 from asr.training.memory import AUTOCAST, peak_bytes

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from asr.files import read_text
+from asr.core.files import read_text
 
 
 def main() -> None:

@@ -3,9 +3,9 @@
 import numpy as np
 import soundfile
 
-from asr.config import compose, plain
-from asr.store.folder import build_network
-from asr.text import Tokenizer
+from asr.settings.compose import compose, plain
+from asr.store.model_folder import build_network
+from asr.text.tokenizer import Tokenizer
 
 PITCHES = {"DO": 400, "RE": 900, "MI": 1800, "FA": 3200}
 SMALL = [

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from asr.cli import commands
 from asr.cli.parser import parse
-from asr.errors import InputError
+from asr.core.errors import InputError
 
 
 def program() -> int:

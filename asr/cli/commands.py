@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from asr.cli.parser import parse
 from asr.cli.recognise import stream, transcribe  # noqa: F401
-from asr.errors import InputError
+from asr.core.errors import InputError
 
 if TYPE_CHECKING:
     from asr.data.sources import Source
@@ -88,7 +88,7 @@ def _store(
 
 
 def train(arguments: Namespace) -> int:
-    from asr.config import compose, describe
+    from asr.settings.compose import compose, describe
 
     if arguments.show:
         print(describe("train", ["data.dir=DATA", "run.dir=RUN", *arguments.overrides]))
@@ -106,8 +106,8 @@ def decode(arguments: Namespace) -> None:
     corpus = Corpus(arguments.data)
     splits = arguments.splits or [name for name in corpus.splits if name.startswith("test")] or ["test"]
     corpus.require(*splits)
+    from asr.core.ranks import on_every_rank
     from asr.inference.evaluate import Evaluation, evaluate
-    from asr.ranks import on_every_rank
     from asr.scoring.results import results_table
 
     arguments.splits = splits
@@ -123,7 +123,7 @@ def score(arguments: Namespace) -> None:
 
     reference, hypothesis = arguments.reference, arguments.hypothesis
     if arguments.report:
-        from asr.ownership import Input, Origin, OutputFile
+        from asr.core.ownership import Input, Origin, OutputFile
         from asr.scoring.report import is_report, write_report
 
         if arguments.report.suffix not in (".html", ".htm"):
@@ -180,12 +180,12 @@ def export(arguments: Namespace) -> None:
 
 
 def align(arguments: Namespace) -> int:
+    from asr.core.files import read_text
+    from asr.core.progress_bar import print_beside, progress_bar
     from asr.data.corpus import Corpus
-    from asr.files import read_text
     from asr.inference import open_recognizer
     from asr.inference.alignment import align
     from asr.inference.formats import FORMATS
-    from asr.progress import print_beside, progress_bar
 
     source, text = arguments.audio, arguments.text
     if source.is_dir():
@@ -214,7 +214,7 @@ def align(arguments: Namespace) -> int:
 
 
 def plan(arguments: Namespace) -> None:
-    from asr.config import compose
+    from asr.settings.compose import compose
     from asr.training.memory import plan_memory, plan_table
 
     config = compose("train", ["data.dir=DATA", "run.dir=RUN", *arguments.overrides])

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 
 if TYPE_CHECKING:
     from asr.inference.streams import Update
@@ -18,11 +18,11 @@ log = logging.getLogger(__name__)
 
 
 def transcribe(arguments: Namespace) -> int:
-    from asr.audio import stated_seconds
+    from asr.audio.reading import stated_seconds
     from asr.cli.transcript_folder import TranscriptFolder
+    from asr.core.progress_bar import audio_bar, print_beside
     from asr.inference import open_recognizer
     from asr.inference.formats import FORMATS
-    from asr.progress import audio_bar, print_beside
 
     style, recordings = arguments.format, _recordings(arguments.audio)
     if len(recordings) > 1 and style in ("srt", "vtt") and not arguments.out:
@@ -54,7 +54,7 @@ def transcribe(arguments: Namespace) -> int:
 
 def _recordings(items: Sequence[str]) -> list[tuple[str, Path]]:
     """Each audio file, and its path below the folder that was named."""
-    from asr.audio import audio_files
+    from asr.audio.reading import audio_files
 
     recordings = []
     for item in items:
@@ -91,9 +91,9 @@ def stream(arguments: Namespace) -> None:
 
 def _updates(arguments: Namespace) -> Iterator[tuple["Update", bool]]:
     """Each change, and whether it ends an utterance."""
-    from asr.audio import stream_audio, stream_pcm
+    from asr.audio.reading import stream_audio, stream_pcm
+    from asr.core.records import SAMPLE_RATE
     from asr.inference import open_recognizer
-    from asr.records import SAMPLE_RATE
 
     recognizer = open_recognizer(arguments.model, arguments.overrides, arguments.device)
     live, chunk_ms = recognizer.stream(arguments.endpoint_ms or None), recognizer.chunk_encoder.chunk_ms

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from rapidfuzz.distance import Indel
 
-from asr.errors import InputError, name_some
-from asr.files import write_text
-from asr.ownership import Input, Origin, Outputs, Status, file_digest, text_digest
+from asr.core.errors import InputError, name_some
+from asr.core.files import write_text
+from asr.core.ownership import Input, Origin, Outputs, Status, file_digest, text_digest
 from asr.store import model_digest, model_input
 
 log = logging.getLogger(__name__)

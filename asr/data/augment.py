@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asr.audio import Samples, read_audio
-from asr.records import SAMPLE_RATE, Utterance
+from asr.audio.reading import Samples, read_audio
+from asr.core.records import SAMPLE_RATE, Utterance
 
 KNOTS = 6
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asr.records import Utterance
+from asr.core.records import Utterance
 
 DEMANDING_BATCHES = 3  # at most this many lead the first epoch: one for each way in which memory grows
 JITTER = 0.05  # lengths within about this ratio of one another mix freely into batches

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from asr.errors import InputError
-from asr.sheets import squashed
+from asr.core.errors import InputError
+from asr.core.spreadsheets import squashed
 
 
 def _by_spelling(meanings: dict[str, str]) -> dict[str, str]:

@@ -8,10 +8,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from asr.core.errors import InputError
+from asr.core.files import check_version, read_text, require_folder
+from asr.core.records import Channel, Utterance
 from asr.data.splits import check_split_name
-from asr.errors import InputError
-from asr.files import check_version, read_text, require_folder
-from asr.records import Channel, Utterance
 
 FORMAT_VERSION = 1
 INDEX = "corpus.json"

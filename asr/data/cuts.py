@@ -10,12 +10,12 @@ from typing import TypeAlias
 
 from lhotse import AudioSource, MonoCut, MultiCut, Recording, SupervisionSegment
 
-from asr.audio import CUT_SHORT, AudioInfo, measure_audio
+from asr.audio.reading import CUT_SHORT, AudioInfo, measure_audio
+from asr.core.errors import InputError
+from asr.core.progress_bar import progress_bar
+from asr.core.records import Utterance
 from asr.data.corpus import DIGEST
 from asr.data.sources import Rejected, Source
-from asr.errors import InputError
-from asr.progress import progress_bar
-from asr.records import Utterance
 
 Cut: TypeAlias = MonoCut | MultiCut
 

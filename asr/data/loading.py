@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
-from asr.audio import read_utterance
+from asr.audio.reading import read_utterance
+from asr.core.errors import InputError
+from asr.core.records import SAMPLE_RATE
 from asr.data.augment import WaveformAugment
 from asr.data.batches import BatchOrder
-from asr.errors import InputError
-from asr.records import SAMPLE_RATE
-from asr.text import Tokenizer
+from asr.text.tokenizer import Tokenizer
 
 MIN_SAMPLES = SAMPLE_RATE // 100  # one feature frame
 

@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from asr.core.errors import InputError, name_some
+from asr.core.files import read_text, require_folder
 from asr.data.columns import is_like_a_time_or_channel, seconds
-from asr.data.rows import Listing, split_named
+from asr.data.listings import Listing, split_named
 from asr.data.sources import Source
-from asr.errors import InputError, name_some
-from asr.files import read_text, require_folder
 
 log = logging.getLogger(__name__)
 

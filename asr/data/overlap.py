@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asr.audio import Samples, read_audio
+from asr.audio.reading import Samples, read_audio
+from asr.core.errors import InputError
+from asr.core.records import Channel, Utterance
 from asr.data.corpus import Corpus, Shared
 from asr.data.splits import is_for_training
-from asr.errors import InputError
-from asr.records import Channel, Utterance
 
 MARGIN_SECONDS = 0.3  # neighbouring segments often share this much padding
 EXAMPLES = 3

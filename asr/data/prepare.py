@@ -9,15 +9,15 @@ from pathlib import Path
 
 from lhotse import CutSet
 
+from asr.core.errors import InputError
+from asr.core.files import read_text, write_json, write_text
+from asr.core.ownership import Input, Origin, Outputs, Status, file_digest, text_digest
+from asr.core.records import Utterance
 from asr.data.corpus import INDEX, Corpus, SplitInfo, index_contents, manifest_path, read_manifest
 from asr.data.cuts import make_cuts
 from asr.data.overlap import Clip, find_overlaps, summarise
 from asr.data.sources import Rejected, Source
 from asr.data.splits import check_split_name, is_held_out
-from asr.errors import InputError
-from asr.files import read_text, write_json, write_text
-from asr.ownership import Input, Origin, Outputs, Status, file_digest, text_digest
-from asr.records import Utterance
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import soundfile
 
-from asr.audio import read_audio
-from asr.errors import InputError
-from asr.files import read_text, require_folder
-from asr.ownership import Origin, Outputs, Status
-from asr.records import SAMPLE_RATE, Utterance
+from asr.audio.reading import read_audio
+from asr.core.errors import InputError
+from asr.core.files import read_text, require_folder
+from asr.core.ownership import Origin, Outputs, Status
+from asr.core.records import SAMPLE_RATE, Utterance
 
 OPENSLR = "https://www.openslr.org/resources"
 LIBRISPEECH_SIZES = {

@@ -2,7 +2,7 @@
 
 import re
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 
 _SPELLINGS = {"train": "train training", "dev": "dev val valid validation", "test": "test testing"}
 SPLIT_NAMES = {word: split for split, words in _SPELLINGS.items() for word in words.split()}

@@ -5,15 +5,15 @@ from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 
-from asr.audio import stated_format
+from asr.audio.reading import stated_format
+from asr.core.errors import InputError
+from asr.core.files import require_folder
+from asr.core.spreadsheets import Sheet, read_sheets
+from asr.core.workbooks import Row
 from asr.data.columns import CHANNEL_NAMES, Column, channel_number, find_layout, quoted, seconds
-from asr.data.rows import Listing, split_named
+from asr.data.listings import Listing, split_named
 from asr.data.sources import Source
 from asr.data.splits import SPLIT_NAMES
-from asr.errors import InputError
-from asr.files import require_folder
-from asr.sheets import Sheet, read_sheets
-from asr.workbooks import Row
 
 log = logging.getLogger(__name__)
 

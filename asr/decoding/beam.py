@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asr.core.errors import InputError
 from asr.decoding import kernels
 from asr.decoding.fusion import SHORTLIST, Fusion
 from asr.decoding.kernels import Array
 from asr.decoding.search import BEAM_LIMIT, SearchModel, check_range
 from asr.decoding.transducer import Batch, TransducerSearch
-from asr.errors import InputError
 
 
 class BeamSearch(TransducerSearch):

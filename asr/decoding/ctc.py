@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asr.core.errors import InputError
+from asr.core.records import Hypothesis, Scores, Token
 from asr.decoding.fusion import SHORTLIST, Fused, Fusion
 from asr.decoding.kernels import Array
 from asr.decoding.search import BEAM_LIMIT, Search, SearchModel, check_range
-from asr.errors import InputError
-from asr.records import Hypothesis, Scores, Token
 
 IMPOSSIBLE = np.full(2, -np.inf)
 

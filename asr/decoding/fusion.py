@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Protocol
 
-from asr.records import Scores
+from asr.core.records import Scores
 
 SHORTLIST = 32  # of the model's likeliest labels, which the scorers then judge
 REMEMBERED = 1 << 16

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from asr.core.records import Hypothesis, Scores, Token
+from asr.decoding.predictor_cache import Predictions, PredictorTable
 from asr.decoding.search import MAX_SYMBOLS_LIMIT, Search, SearchModel, check_range
-from asr.decoding.table import Predictions, PredictorTable
-from asr.records import Hypothesis, Scores, Token
 
 STEPS_PER_CHECK = 16  # the host asks only this often whether every stream has ended
 

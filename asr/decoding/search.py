@@ -7,10 +7,10 @@ from typing import Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from asr.core.errors import InputError
+from asr.core.records import Hypothesis
+from asr.core.topology import Topology
 from asr.decoding.fusion import Fusion
-from asr.errors import InputError
-from asr.records import Hypothesis
-from asr.topology import Topology
 
 State = tuple[Tensor, ...]
 Stream = TypeVar("Stream")

@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from asr.core.records import Hypothesis, Token
 from asr.decoding import kernels
 from asr.decoding.fusion import Fused, Fusion
 from asr.decoding.kernels import Array
+from asr.decoding.predictor_cache import Predictions, PredictorTable
 from asr.decoding.search import MAX_SYMBOLS_LIMIT, Search, SearchModel, check_range
-from asr.decoding.table import Predictions, PredictorTable
-from asr.records import Hypothesis, Token
 
 # Every so many frames, hypotheses that differ from the best in labels older than this are dropped. Variants of one
 # old word would otherwise fill the beam for good, and the word would never become stable.

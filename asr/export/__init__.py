@@ -3,14 +3,14 @@
 import logging
 from pathlib import Path
 
-from asr.errors import InputError
-from asr.export.check import check_export, check_int8, check_text
+from asr.core.errors import InputError
+from asr.core.ownership import Origin, Outputs, Status
 from asr.export.graphs import GRAPHS, LARGE_WEIGHTS, sherpa_obstacle, write_graphs
 from asr.export.int8 import quantise
+from asr.export.verify import check_export, check_int8, check_text
 from asr.inference.chunks import chunk_frames
-from asr.ownership import Origin, Outputs, Status
 from asr.store import StoredModel, is_exported, model_input
-from asr.store.folder import CONFIG, TOKENIZER, read_description, write_description
+from asr.store.model_folder import CONFIG, TOKENIZER, read_description, write_description
 
 log = logging.getLogger(__name__)
 

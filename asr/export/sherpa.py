@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from asr.audio import Samples
+from asr.audio.reading import Samples
+from asr.core.records import SAMPLE_RATE
 from asr.export.graphs import GRAPHS
-from asr.records import SAMPLE_RATE
 
 
 def flush_samples(chunk_ms: int | None) -> int:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from asr.audio import joined
-from asr.errors import InputError
+from asr.audio.reading import joined
+from asr.core.errors import InputError
+from asr.core.records import MIN_SAMPLES, SAMPLE_RATE, Token, Transcript
 from asr.inference.encoding import Network
 from asr.inference.inputs import Audio, pieces_of
 from asr.inference.recognizer import Recognizer
@@ -16,7 +17,6 @@ from asr.lattice import Band, best_path, full_band
 from asr.losses.arcs import Objective, arc_log_probs, arc_weights
 from asr.losses.rows import summarise
 from asr.losses.targets import Targets, check_targets
-from asr.records import MIN_SAMPLES, SAMPLE_RATE, Token, Transcript
 
 MAX_NODES = 30_000_000  # frames x labels: about 8 minutes of speech in word pieces
 TILE_ROWS = 1024

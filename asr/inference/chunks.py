@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asr.audio import Samples
-from asr.errors import InputError
+from asr.audio.reading import Samples
+from asr.core.errors import InputError
+from asr.core.records import MIN_SAMPLES, SAMPLE_RATE
 from asr.inference.encoding import Network, in_precision
 from asr.models.cache import SharedCache
 from asr.models.frontend import HOP, LEAD, WINDOW
-from asr.records import MIN_SAMPLES, SAMPLE_RATE
 
 USUAL_CHUNK_MS, MAX_CHUNK_MS = 320, 10_000
 BATCH_FRAMES = {"cpu": 1024, "cuda": 32_768}

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from asr.audio import Samples
+from asr.audio.reading import Samples
+from asr.core.files import atomic
+from asr.core.records import SAMPLE_RATE
 from asr.decoding import SearchModel
 from asr.decoding.search import State
-from asr.files import atomic
 from asr.models import LogMel
 from asr.models.cache import Cache
-from asr.records import SAMPLE_RATE
 
 BATCH_SECONDS = {"cpu": 60, "cuda": 1200}
 

@@ -8,17 +8,17 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from asr.core.devices import pick_device
+from asr.core.errors import InputError
+from asr.core.files import write_json, write_text
+from asr.core.ownership import Input, Origin, Outputs
+from asr.core.progress_bar import audio_bar
+from asr.core.ranks import from_all_ranks, rank_and_count
+from asr.core.records import Transcript, Utterance
 from asr.data.corpus import Corpus
-from asr.devices import pick_device
-from asr.errors import InputError
-from asr.files import write_json, write_text
 from asr.inference.formats import as_record
 from asr.inference.provenance import open_one_version, overlap_with_training
 from asr.inference.recognizer import Recognizer
-from asr.ownership import Input, Origin, Outputs
-from asr.progress import audio_bar
-from asr.ranks import from_all_ranks, rank_and_count
-from asr.records import Transcript, Utterance
 from asr.scoring import Score, score
 from asr.scoring.delay import emission_delay, read_ctm
 from asr.scoring.report import write_report

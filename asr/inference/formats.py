@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from asr.core.records import Transcript, Word
 from asr.inference.subtitles import as_srt, as_vtt
-from asr.records import Transcript, Word
 
 
 def word_records(words: Iterable[Word]) -> list[dict[str, Any]]:

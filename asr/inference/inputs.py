@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asr.audio import Samples, audio_files, stream_audio, stream_utterance
-from asr.errors import InputError
-from asr.records import Utterance
+from asr.audio.reading import Samples, audio_files, stream_audio, stream_utterance
+from asr.core.errors import InputError
+from asr.core.records import Utterance
 
 Audio = str | PathLike[str] | np.ndarray | Tensor | Utterance
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from heapq import nlargest
 from itertools import chain
 
-from asr.records import Scores, Transcript, Word
+from asr.core.records import Scores, Transcript, Word
 
 
 class Joiner:

@@ -9,14 +9,14 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from asr.errors import InputError
+from asr.core.errors import InputError
+from asr.core.ownership import Input, Origin, OutputFile
 from asr.inference.alignment import Alignment
 from asr.inference.recognizer import Recognizer
 from asr.lattice import Band, sum_paths
 from asr.losses import Objective
 from asr.losses.trivial import prune
 from asr.models import Transducer
-from asr.ownership import Input, Origin, OutputFile
 from asr.store import model_input
 
 MAX_SECONDS = 60

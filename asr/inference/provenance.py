@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import yaml
 
+from asr.core.errors import InputError
+from asr.core.files import read_text
+from asr.core.ranks import from_all_ranks
 from asr.data.corpus import Corpus
 from asr.data.overlap import overlap_warning
 from asr.data.splits import is_for_training, is_held_out
-from asr.errors import InputError
-from asr.files import read_text
 from asr.inference.recognizer import Recognizer, open_recognizer
-from asr.ranks import from_all_ranks
 from asr.store import is_unfinished_run, model_input
 from asr.store.checkpoint import CHECKPOINTS, RUN_SETTINGS, DamagedCheckpointError, load_checkpoint, step_checkpoints
 

@@ -10,23 +10,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from asr.config import compose, plain
+from asr.core.devices import pick_device
+from asr.core.errors import InputError
+from asr.core.records import MIN_SAMPLES, SAMPLE_RATE, Hypothesis, Scores, Transcript, Word
 from asr.decoding import Fusion
 from asr.decoding.transducer import TransducerSearch
-from asr.devices import pick_device
-from asr.errors import InputError
 from asr.inference.chunks import ChunkEncoder, Intake
 from asr.inference.encoding import ClipEncoder, Network, Progress
 from asr.inference.inputs import Audio, each_input, pieces_of
 from asr.inference.joining import Joiner
-from asr.inference.settings import Options, build_search
+from asr.inference.options import Options, build_search
 from asr.inference.streams import Stream, Streams
 from asr.inference.windows import Window, cut_windows
 from asr.lm.hotwords import Hotwords
 from asr.models.frontend import HOP
-from asr.records import MIN_SAMPLES, SAMPLE_RATE, Hypothesis, Scores, Transcript, Word
+from asr.settings.compose import compose, plain
 from asr.store import is_exported, open_model
-from asr.text import Tokenizer
+from asr.text.tokenizer import Tokenizer
 
 GROUP_SECONDS, GROUP_CLIPS = 600, 256  # read, sorted by length and searched together
 SPARSE_PIECES = 400

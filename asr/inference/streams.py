@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from asr.core.errors import InputError
+from asr.core.records import SAMPLE_RATE, Token, Word
 from asr.decoding.transducer import Beam, TransducerSearch
-from asr.errors import InputError
 from asr.inference.chunks import ChunkEncoder
 from asr.inference.inputs import as_samples
-from asr.records import SAMPLE_RATE, Token, Word
-from asr.text import Tokenizer
+from asr.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)

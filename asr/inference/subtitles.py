@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 
-from asr.records import Transcript, Word
+from asr.core.records import Transcript, Word
 
 LINE_CHARACTERS = 42
 LONGEST_SECONDS, SHORTEST_SECONDS, PAUSE_SECONDS = 7.0, 1.0, 1.0

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from asr.audio import Samples
-from asr.records import SAMPLE_RATE
+from asr.audio.reading import Samples
+from asr.core.records import SAMPLE_RATE
 
 WHOLE_SECONDS = 40  # a longer clip is cut
 WINDOW_SECONDS = 8, 20  # at the quietest stretch within these lengths

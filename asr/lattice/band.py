@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asr.devices import TRITON, Results
+from asr.core.devices import TRITON, Results
 
 
 class Nodes(NamedTuple):

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from asr.errors import InputError
+from asr.core.errors import InputError
+from asr.core.topology import Arc, Topology
 from asr.lattice.band import Band
-from asr.topology import Arc, Topology
 
 KINDS = ("rnnt", "modified", "constrained")
 

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from asr.core.topology import Arc
 from asr.lattice.band import Band
-from asr.topology import Arc
 
 Array = NDArray[Any]
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from asr.devices import TRITON, Results
+from asr.core.devices import TRITON, Results
+from asr.core.topology import Arc, Topology
 from asr.lattice.band import Band, full_band
-from asr.topology import Arc, Topology
 
 SHARPNESS = 1e6
 

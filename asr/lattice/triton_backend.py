@@ -12,9 +12,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from asr.devices import block_size
+from asr.core.devices import block_size
+from asr.core.topology import Arc
 from asr.lattice.band import Band
-from asr.topology import Arc
 
 
 def forward_backward(weights: Tensor, band: Band, arcs: Sequence[Arc]) -> tuple[Tensor, Tensor]:

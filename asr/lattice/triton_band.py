@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from asr.devices import block_size
+from asr.core.devices import block_size
 
 
 def band_starts(occupancy: Tensor, limits: Tensor) -> Tensor:

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from asr.errors import InputError
-from asr.files import read_text
+from asr.core.errors import InputError
+from asr.core.files import read_text
+from asr.core.ownership import Input, Origin, OutputFile
 from asr.lm.arpa import Section, is_our_arpa, write_arpa
 from asr.lm.ngram import BEGIN, END, MAX_NGRAMS, UNKNOWN
 from asr.lm.spelling import spell
-from asr.ownership import Input, Origin, OutputFile
-from asr.text import Tokenizer
+from asr.text.tokenizer import Tokenizer
 
 MAX_ORDER, MAX_BYTES = 10, 50_000_000
 USUAL_DISCOUNTS = 0.5, 1.0, 1.5  # for text too small or too regular to estimate them from

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
-from asr.errors import InputError
-from asr.files import read_text
+from asr.core.errors import InputError
+from asr.core.files import read_text
+from asr.core.spreadsheets import HEADER_WITHIN
+from asr.core.workbooks import is_workbook, read_workbook
 from asr.lm.spelling import spell, spell_pieces
-from asr.sheets import HEADER_WITHIN
-from asr.text import Tokenizer
-from asr.workbooks import is_workbook, read_workbook
+from asr.text.tokenizer import Tokenizer
 
 MAX_PHRASES, MAX_CHARACTERS = 100_000, 200
 KEPT = "'&%#@"

@@ -7,9 +7,9 @@ import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 from asr.lm.spelling import spell_pieces
-from asr.text import WORD_START, Tokenizer, case_fitting
+from asr.text.tokenizer import WORD_START, Tokenizer, case_fitting
 
 BEGIN, END, UNKNOWN = "<s>", "</s>", "<unk>"
 MAX_NGRAMS = 30_000_000  # about 5 GB

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Container
 
-from asr.text import WORD_START, Tokenizer
+from asr.text.tokenizer import WORD_START, Tokenizer
 
 
 def spell(text: str, fit_case: Callable[[str], str], kept: Container[str]) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from asr.errors import InputError
+from asr.core.errors import InputError
+from asr.core.topology import Topology
 from asr.lattice import Band, PathSum, sum_paths
-from asr.topology import Topology
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from asr.errors import InputError
+from asr.core.errors import InputError
+from asr.core.topology import Topology
 from asr.lattice import Band, full_band
 from asr.losses.arcs import Objective, summary_loss
 from asr.losses.targets import Targets, check_targets
 from asr.losses.tiles import FusedJoint, GivenLogits, OutputLayer
 from asr.losses.trivial import prune
-from asr.topology import Topology
 
 RNNT = Objective()
 GRADIENT_THRESHOLD = 1e-5

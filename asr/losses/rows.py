@@ -8,7 +8,7 @@ softmax or HAT, follow from it, so this is the only code that touches the whole 
 import torch
 from torch import Tensor
 
-from asr.devices import TRITON, Results, sum_dtype
+from asr.core.devices import TRITON, Results, sum_dtype
 
 
 def summarise(logits: Tensor, targets: Tensor, special: Tensor) -> Tensor:

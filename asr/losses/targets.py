@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 from asr.lattice import Band
 from asr.losses.tiles import Rows
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from asr.devices import compute_dtype, product, sum_dtype, transposed_product
+from asr.core.devices import compute_dtype, product, sum_dtype, transposed_product
 from asr.losses.rows import logit_gradient, summarise
 
 # A tile's logits stay in the CPU's cache; on a GPU a tile is large enough to hide the launches.

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from asr.devices import sum_dtype
+from asr.core.devices import sum_dtype
 
 MAX_BLOCK = 2048
 SLICED = ["targets", "summaries", "grads"]  # a tile of them starts anywhere, and no kernel is compiled anew for that

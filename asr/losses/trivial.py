@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from asr.devices import sum_dtype
+from asr.core.devices import sum_dtype
 from asr.lattice import Band, full_band, pruned_band
 from asr.losses.arcs import Objective, arc_paths
 from asr.losses.targets import Targets

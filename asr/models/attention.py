@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from asr.devices import product
+from asr.core.devices import product
 from asr.models.layers import LayerNorm, Linear, attend
 from asr.models.packing import Packing
 

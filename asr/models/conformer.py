@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from asr.devices import compute_dtype
-from asr.errors import InputError
+from asr.core.devices import compute_dtype
+from asr.core.errors import InputError
 from asr.models.attention import Context, Past, RelativeAttention, RotaryAttention
 from asr.models.cache import Cache
 from asr.models.layers import Dropout, LayerNorm, Linear, convolve

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torchaudio.compliance.kaldi import get_mel_banks
 from torchaudio.functional import melscale_fbanks
 
-from asr.errors import InputError
-from asr.records import SAMPLE_RATE
+from asr.core.errors import InputError
+from asr.core.records import SAMPLE_RATE
 
 HOP, WINDOW, FFT = 160, 400, 512  # samples
 LEAD = (WINDOW - HOP) // 2  # how far a Kaldi window reaches past either end of its own 10 ms

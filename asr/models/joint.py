@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 from asr.models.layers import Linear
 
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from asr.devices import FixedProduct, compute_dtype, product, product_is_faster, transposed_product
+from asr.core.devices import FixedProduct, compute_dtype, product, product_is_faster, transposed_product
 from asr.models.packing import is_tracing
 
 Cheap = Callable[[Tensor], Tensor]

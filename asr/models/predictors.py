@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asr.devices import FixedProduct
-from asr.errors import InputError
+from asr.core.devices import FixedProduct
+from asr.core.errors import InputError
 from asr.models.layers import Dropout, unplanned_attention
 
 State = tuple[Tensor, ...]

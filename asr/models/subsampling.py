@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 from asr.models.layers import Linear, convolve, eager_on_cpu
 from asr.models.packing import Packing, is_tracing, round_size, valid_frames
 

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from asr.errors import InputError
+from asr.core.errors import InputError
+from asr.core.topology import Topology
 from asr.models.cache import Cache
 from asr.models.conformer import Conformer
 from asr.models.frontend import LogMel
 from asr.models.joint import AdditiveJoint, FeedForwardJoint
 from asr.models.layers import Linear
 from asr.models.predictors import LSTMPredictor, State, WindowPredictor
-from asr.topology import Topology
 
 
 class Transducer(nn.Module):

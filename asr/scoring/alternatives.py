@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 
 MAX_WORDS = 2000
 

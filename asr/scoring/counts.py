@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
-from asr.errors import InputError, name_some
+from asr.core.errors import InputError, name_some
 from asr.scoring.normalisers import NORMALISERS, UNSPACED, UNSPACED_CHARACTER
 
 RESAMPLES = 2000

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from asr.errors import InputError, name_some
-from asr.files import read_text
-from asr.records import Word
+from asr.core.errors import InputError, name_some
+from asr.core.files import read_text
+from asr.core.records import Word
 from asr.scoring.counts import score
 from asr.scoring.normalisers import plain
 

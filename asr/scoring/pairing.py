@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 from asr.scoring.alternatives import closest_reading
 from asr.scoring.normalisers import NORMALISERS
 from asr.scoring.transcripts import Layout, TranscriptFile, open_transcripts

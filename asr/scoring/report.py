@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from asr.files import read_text, write_text
+from asr.core.files import read_text, write_text
 from asr.scoring.counts import Aligned, Score
 
 SHOWN_CONFUSIONS, SHOWN_UTTERANCES = 15, 5000

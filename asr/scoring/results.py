@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from asr.errors import InputError
-from asr.files import read_text
-from asr.ownership import Origin, Outputs, Status
+from asr.core.errors import InputError
+from asr.core.files import read_text
+from asr.core.markdown import markdown_table
+from asr.core.ownership import Origin, Outputs, Status
 from asr.scoring.counts import compare, score
 from asr.scoring.normalisers import NORMALISERS
 from asr.scoring.transcripts import read_transcripts
-from asr.tables import markdown_table
 
 RESULTS = "results.json"
 ENDINGS = ("ref.tsv", "hyp.tsv", "hyp.jsonl", "html")  # of each split's files

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from asr.errors import InputError
-from asr.files import read_text, write_text
+from asr.core.errors import InputError
+from asr.core.files import read_text, write_text
+from asr.core.spreadsheets import AUDIO_NAME, HEADER_WITHIN, Sheet, find_sheet, read_sheets
+from asr.core.workbooks import is_workbook
 from asr.scoring.normalisers import UNSPACED
-from asr.sheets import AUDIO_NAME, HEADER_WITHIN, Sheet, find_sheet, read_sheets
-from asr.workbooks import is_workbook
 
 EMPTY = '""'  # after an id with a separator in it, which alone would read as an id and a text
 COLUMNS = {

@@ -3,13 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
-from asr.errors import InputError
-from asr.ownership import Input, file_digest, text_digest
+from asr.core.errors import InputError
+from asr.core.ownership import Input, file_digest, text_digest
 from asr.store import hub, parakeet
 from asr.store.checkpoint import CHECKPOINTS, load_checkpoint, newest_checkpoint, step_checkpoints
-from asr.store.folder import CONFIG, MODEL, WEIGHTS, StoredModel, load_folder, read_description
+from asr.store.model_folder import CONFIG, MODEL, WEIGHTS, StoredModel, load_folder, read_description
 from asr.store.shards import is_sharded, load_weights
-from asr.text import Tokenizer
+from asr.text.tokenizer import Tokenizer
 
 __all__ = [
     "StoredModel",

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from asr.errors import InputError
-from asr.files import atomic, check_version
-from asr.store.folder import StoredModel
+from asr.core.errors import InputError
+from asr.core.files import atomic, check_version
 from asr.store.guard import check_model_config, check_plain
-from asr.text import Tokenizer
+from asr.store.model_folder import StoredModel
+from asr.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from asr.config import instantiate
-from asr.errors import InputError
+from asr.core.errors import InputError
+from asr.core.records import SAMPLE_RATE
+from asr.core.topology import Topology
 from asr.models import LogMel
 from asr.models.cache import Cache
 from asr.models.frontend import HOP
-from asr.records import SAMPLE_RATE
-from asr.store.folder import read_description
-from asr.topology import Topology
+from asr.settings.compose import instantiate
+from asr.store.model_folder import read_description
 
 
 class ExportedNetwork:

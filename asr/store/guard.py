@@ -7,8 +7,8 @@ as it is read, before any of it can be merged into the settings of a run.
 from typing import Any
 
 from asr import models
-from asr.config import walk
-from asr.errors import InputError
+from asr.core.errors import InputError
+from asr.settings.compose import walk
 
 MODEL_CLASSES = [f"asr.models.{name}" for name in models.__all__]  # a prefix would be no guard: asr.models.x.torch
 MODEL_PARTS = ("frontend", "encoder", "predictor", "joint")

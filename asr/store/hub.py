@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 from asr.store import parakeet
-from asr.store.folder import CONFIG, TOKENIZER
+from asr.store.model_folder import CONFIG, TOKENIZER
 from asr.store.shards import WEIGHT_PATTERNS, has_all_weights
 
 DESCRIPTIONS = (parakeet.FILES, [CONFIG, TOKENIZER])  # what each kind of model has beside its weights

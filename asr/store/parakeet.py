@@ -9,11 +9,11 @@ import torch
 from sentencepiece import sentencepiece_model_pb2
 from torch import Tensor
 
-from asr.errors import InputError
-from asr.files import read_text
-from asr.store.folder import StoredModel
+from asr.core.errors import InputError
+from asr.core.files import read_text
+from asr.store.model_folder import StoredModel
 from asr.store.shards import load_weights
-from asr.text import Tokenizer
+from asr.text.tokenizer import Tokenizer
 
 FILES = ["config.json", "tokenizer.json"]  # beside the weights
 

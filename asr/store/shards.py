@@ -6,9 +6,9 @@ from pathlib import Path
 import safetensors.torch
 from torch import Tensor
 
-from asr.errors import InputError
-from asr.files import read_text
-from asr.store.folder import WEIGHTS
+from asr.core.errors import InputError
+from asr.core.files import read_text
+from asr.store.model_folder import WEIGHTS
 
 INDEX = f"{WEIGHTS}.index.json"
 WEIGHT_PATTERNS = [WEIGHTS, INDEX, "model-*-of-*.safetensors"]

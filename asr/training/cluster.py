@@ -11,7 +11,7 @@ from lightning.fabric.plugins.environments import (
 )
 from omegaconf import DictConfig
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 
 
 def devices_per_node(trainer: DictConfig, device: torch.device) -> int:

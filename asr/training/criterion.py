@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 from asr.losses import Objective, OutputLayer, Topology, fused_loss, pruned_loss
 from asr.models import Transducer
 from asr.models.packing import Packing

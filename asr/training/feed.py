@@ -21,15 +21,15 @@ from omegaconf import DictConfig
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from asr.audio import read_utterance
+from asr.audio.reading import read_utterance
+from asr.core.errors import InputError, name_some
+from asr.core.records import Utterance
 from asr.data.augment import WaveformAugment
 from asr.data.batches import Batching, BatchOrder, EpochPlan
 from asr.data.corpus import Corpus
 from asr.data.loading import Batch, BatchReader
-from asr.errors import InputError, name_some
 from asr.models import LogMel
-from asr.records import Utterance
-from asr.text import Tokenizer
+from asr.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 

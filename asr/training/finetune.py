@@ -9,13 +9,13 @@ from typing import Any
 import torch
 from omegaconf import DictConfig, OmegaConf
 
-from asr.errors import InputError, name_some
+from asr.core.errors import InputError, name_some
+from asr.core.topology import Topology
 from asr.inference.encoding import ClipEncoder
 from asr.models import Transducer
 from asr.store import StoredModel
 from asr.store.guard import MODEL_PARTS
-from asr.text import Tokenizer
-from asr.topology import Topology
+from asr.text.tokenizer import Tokenizer
 from asr.training.feed import Feed
 from asr.training.imitate import imitate_predictor
 from asr.training.step import training_setup

@@ -6,7 +6,7 @@ import math
 import torch
 import torch.nn.functional as F
 
-from asr.devices import has_bfloat16
+from asr.core.devices import has_bfloat16
 from asr.models import LSTMPredictor, Transducer
 from asr.store import StoredModel
 from asr.training.feed import Feed

@@ -13,9 +13,9 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from asr.config import instantiate
-from asr.errors import InputError
-from asr.files import read_text, write_json
+from asr.core.errors import InputError
+from asr.core.files import read_text, write_json
+from asr.settings.compose import instantiate
 
 VERSIONS = "versions.json"
 # The argument by which each kind of logger continues the run that has a given `Logger.version`.

@@ -17,14 +17,14 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from asr.config import instantiate, plain
+from asr.core.errors import InputError
+from asr.core.markdown import markdown_table
+from asr.core.records import SAMPLE_RATE
 from asr.data.loading import Batch
-from asr.errors import InputError
 from asr.models import Transducer
 from asr.models.packing import Packing
-from asr.records import SAMPLE_RATE
-from asr.store.folder import build_network
-from asr.tables import markdown_table
+from asr.settings.compose import instantiate, plain
+from asr.store.model_folder import build_network
 from asr.training.criterion import Criterion, Encoded
 from asr.training.optim import MuonAdamW
 from asr.training.step import batch_losses, training_setup

@@ -15,16 +15,16 @@ from omegaconf import DictConfig
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from asr.config import instantiate, plain
+from asr.core.errors import InputError, name_some
+from asr.core.files import atomic
+from asr.core.ranks import from_all_ranks
+from asr.core.records import SAMPLE_RATE
 from asr.data.augment import SpecAugment
 from asr.data.batches import DEMANDING_BATCHES
 from asr.data.loading import Batch
-from asr.errors import InputError, name_some
-from asr.files import atomic
 from asr.inference.encoding import ClipEncoder
 from asr.models import Transducer
-from asr.ranks import from_all_ranks
-from asr.records import SAMPLE_RATE
+from asr.settings.compose import instantiate, plain
 from asr.store.checkpoint import Checkpoint
 from asr.training.criterion import Criterion
 from asr.training.feed import Feed

@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from asr.core.records import SAMPLE_RATE
 from asr.models import FeedForwardJoint, Transducer
 from asr.models.frontend import HOP
-from asr.records import SAMPLE_RATE
 
 MANY_PIECES = 100  # an alphabet aligns without this
 SMOOTHING = 0.1  # added to each count

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from asr.errors import InputError
+from asr.core.errors import InputError
 
 
 @dataclass

@@ -14,12 +14,12 @@ import torch
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from asr.files import read_text, write_text
-from asr.ranks import from_all_ranks
+from asr.core.files import read_text, write_text
+from asr.core.ranks import from_all_ranks
 from asr.training.criterion import PARTS
-from asr.training.folder import METRICS
 from asr.training.loggers import EventFile
 from asr.training.module import TransducerModule
+from asr.training.run_folder import METRICS
 from asr.training.validation import Validator
 
 LOSSES = ["loss", *(f"loss_{part}" for part in PARTS)]

@@ -8,9 +8,10 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from asr.config import flatten, plain
-from asr.errors import InputError
-from asr.schema import SCHEMAS, check_settings
+from asr.core.errors import InputError
+from asr.settings.check import check_settings
+from asr.settings.compose import flatten, plain
+from asr.settings.schema import SCHEMAS
 from asr.store import open_model
 from asr.store.checkpoint import KEEPABLE, Checkpoint
 

@@ -12,24 +12,24 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from omegaconf import DictConfig
 
-from asr.config import flatten, given_keys, instantiate, is_settings_file, plain
+from asr.core.errors import InputError
+from asr.core.records import Utterance
 from asr.data.corpus import Corpus
 from asr.data.overlap import overlap_warning
-from asr.errors import InputError
-from asr.records import Utterance
+from asr.settings.compose import flatten, given_keys, instantiate, is_settings_file, plain
 from asr.store import open_model
 from asr.store.checkpoint import CHECKPOINTS, Checkpoint, newest_checkpoint
-from asr.store.folder import MODEL, StoredModel, build_network, save_folder
-from asr.text import Tokenizer
+from asr.store.model_folder import MODEL, StoredModel, build_network, save_folder
+from asr.text.tokenizer import Tokenizer
 from asr.training import finetune
 from asr.training.feed import Feed, fingerprint, make_tokenizer, read_splits, split_names
-from asr.training.folder import LOGS, RunFolder
 from asr.training.loggers import open_loggers
 from asr.training.module import TransducerModule
 from asr.training.priors import start_at_label_frequencies
 from asr.training.progress import Length, Progress
 from asr.training.reporting import Reporter
 from asr.training.resuming import refuse_changes, restore_settings
+from asr.training.run_folder import LOGS, RunFolder
 from asr.training.saving import Saver
 from asr.training.sizing import describe_step, size_batches
 from asr.training.trainer import make_trainer

@@ -7,8 +7,8 @@ import lightning
 import torch
 from omegaconf import DictConfig
 
-from asr.errors import InputError
-from asr.ranks import from_all_ranks
+from asr.core.errors import InputError
+from asr.core.ranks import from_all_ranks
 from asr.training import memory
 from asr.training.feed import Feed
 

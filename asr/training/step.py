@@ -5,10 +5,10 @@ from omegaconf import DictConfig
 from torch.fx.experimental import _config as shape_config
 from torch.nn.utils.rnn import pad_sequence
 
+from asr.core.devices import has_bfloat16, pick_device
+from asr.core.errors import InputError
 from asr.data.augment import SpecAugment
 from asr.data.loading import Batch
-from asr.devices import has_bfloat16, pick_device
-from asr.errors import InputError
 from asr.inference.encoding import ClipEncoder
 from asr.models import Conformer, Transducer
 from asr.models.packing import Packing

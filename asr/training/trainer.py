@@ -11,8 +11,8 @@ from lightning.pytorch.callbacks import Checkpoint, EarlyStopping, ProgressBar
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy
 from omegaconf import DictConfig
 
-from asr.config import instantiate, plain
-from asr.errors import InputError
+from asr.core.errors import InputError
+from asr.settings.compose import instantiate, plain
 from asr.training.cluster import devices_per_node, pick_strategy, slurm_environment
 from asr.training.reporting import METRIC_NAMES
 from asr.training.step import training_setup

@@ -9,13 +9,13 @@ from typing import Any
 import lightning
 import torch
 
-from asr.config import plain
-from asr.errors import InputError
+from asr.core.errors import InputError
+from asr.core.records import Utterance
 from asr.inference import Recognizer
 from asr.inference.evaluate import transcripts_for
-from asr.inference.settings import Options
-from asr.records import Utterance
+from asr.inference.options import Options
 from asr.scoring import score
+from asr.settings.compose import plain
 from asr.training.module import TransducerModule
 
 log = logging.getLogger(__name__)

@@ -16,13 +16,13 @@ import torch
 from stand_in import DEVICE, Record, standing_in
 from stand_in.device import RECORD
 
-from asr.config import compose, config_dir, plain
+from asr.core.records import SAMPLE_RATE, Utterance
 from asr.data.prepare import prepare
 from asr.data.sources import Source
-from asr.inference.settings import build_search
-from asr.records import SAMPLE_RATE, Utterance
-from asr.store.folder import build_network
-from asr.text import Tokenizer
+from asr.inference.options import build_search
+from asr.settings.compose import compose, config_dir, plain
+from asr.store.model_folder import build_network
+from asr.text.tokenizer import Tokenizer
 from asr.training.run import train
 from benchmarks.measure import Bench, Row
 

@@ -14,16 +14,16 @@ import numpy as np
 import soundfile
 import torch
 
-from asr.audio import read_audio
+from asr.audio.reading import read_audio
+from asr.core.records import SAMPLE_RATE, Utterance
 from asr.data.augment import WaveformAugment
 from asr.data.batches import BatchOrder
 from asr.data.corpus import Corpus, manifest_path
 from asr.data.loading import BatchReader
 from asr.data.prepare import prepare
 from asr.data.sources import DEMO_CORPUS, Source
-from asr.records import SAMPLE_RATE, Utterance
 from asr.store.checkpoint import CHECKPOINTS, newest_checkpoint
-from asr.text import Tokenizer
+from asr.text.tokenizer import Tokenizer
 from benchmarks.measure import Bench, Row
 
 FILES, LIBRISPEECH_960 = 64, 281_000

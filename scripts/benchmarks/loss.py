@@ -9,7 +9,7 @@ import torch
 import torchaudio
 from torch import Tensor
 
-from asr.devices import has_bfloat16, product
+from asr.core.devices import has_bfloat16, product
 from asr.losses import Objective, OutputLayer, Topology, fused_loss, pruned_loss, rnnt_loss
 from asr.models.layers import linear
 from benchmarks.loss_peers import BAND, LM_SMOOTHING, TRIVIAL_WEIGHT, PrunedStep, dense_logits, pruned_peer

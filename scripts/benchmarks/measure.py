@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from asr.devices import pick_device
+from asr.core.devices import pick_device
 
 Work = Callable[[], object]
 Row = dict[str, Any]

@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
-from asr.config import instantiate
 from asr.data.loading import Batch
 from asr.decoding.search import State
 from asr.losses import OutputLayer, Topology
 from asr.models import LogMel
 from asr.models.packing import valid_frames
+from asr.settings.compose import instantiate
 from benchmarks.loss_peers import pruned_peer
 
 

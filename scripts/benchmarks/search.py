@@ -10,9 +10,9 @@ from typing import Any
 from torch import Tensor
 
 import asr
+from asr.core.records import SAMPLE_RATE
 from asr.decoding import beam_search, greedy_search
 from asr.inference.encoding import ClipEncoder
-from asr.records import SAMPLE_RATE
 from benchmarks.measure import Bench, Row
 from benchmarks.subjects import PARAKEET, demo, speech
 

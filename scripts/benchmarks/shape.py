@@ -14,16 +14,16 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
-from asr.audio import Samples
-from asr.config import compose, plain
-from asr.devices import has_bfloat16
+from asr.audio.reading import Samples
+from asr.core.devices import has_bfloat16
+from asr.core.records import SAMPLE_RATE
 from asr.inference import Recognizer
-from asr.inference.settings import Options
+from asr.inference.options import Options
 from asr.models import LogMel
 from asr.models.packing import valid_frames
-from asr.records import SAMPLE_RATE
-from asr.store.folder import build_network
-from asr.text import Tokenizer
+from asr.settings.compose import compose, plain
+from asr.store.model_folder import build_network
+from asr.text.tokenizer import Tokenizer
 from benchmarks.measure import Bench, Row
 
 PIECES, BINS, LABEL, DURATION = 8192, 128, 5, 3

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 
 import asr
-from asr.audio import Samples
-from asr.config import compose, plain
+from asr.audio.reading import Samples
+from asr.core.records import SAMPLE_RATE
 from asr.export.sherpa import open_in_sherpa
-from asr.records import SAMPLE_RATE
+from asr.settings.compose import compose, plain
 from asr.store import StoredModel
-from asr.store.folder import build_network, save_folder
-from asr.text import Tokenizer
+from asr.store.model_folder import build_network, save_folder
+from asr.text.tokenizer import Tokenizer
 from benchmarks.measure import Bench, Row
 from benchmarks.subjects import KEPT, command, demo
 

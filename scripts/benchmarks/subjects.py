@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from asr.audio import Samples, read_audio, read_utterance
+from asr.audio.reading import Samples, read_audio, read_utterance
 from asr.data.corpus import Corpus
 
 ROOT = Path(__file__).resolve().parents[2]

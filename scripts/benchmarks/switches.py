@@ -10,9 +10,9 @@ from unittest.mock import patch
 
 import torch
 
-from asr.config import compose
-from asr.devices import TRITON, has_bfloat16
-from asr.records import SAMPLE_RATE
+from asr.core.devices import TRITON, has_bfloat16
+from asr.core.records import SAMPLE_RATE
+from asr.settings.compose import compose
 from benchmarks.measure import Bench, Clip, Row, Work
 from benchmarks.train import make_batch, our_step
 

@@ -9,11 +9,11 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
-from asr.config import compose, instantiate, plain
+from asr.core.devices import has_bfloat16
+from asr.core.records import SAMPLE_RATE
 from asr.data.loading import Batch
-from asr.devices import has_bfloat16
-from asr.records import SAMPLE_RATE
-from asr.store.folder import build_network
+from asr.settings.compose import compose, instantiate, plain
+from asr.store.model_folder import build_network
 from asr.training.optim import MuonAdamW
 from asr.training.step import batch_losses, tune_encoder
 from benchmarks.loss_peers import pruned_peer

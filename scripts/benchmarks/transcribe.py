@@ -14,10 +14,10 @@ import safetensors.torch
 import torch
 
 import asr
-from asr.audio import Samples
-from asr.devices import has_bfloat16
+from asr.audio.reading import Samples
+from asr.core.devices import has_bfloat16
+from asr.core.records import SAMPLE_RATE, Token
 from asr.export.sherpa import open_in_sherpa, sherpa_texts
-from asr.records import SAMPLE_RATE, Token
 from asr.store import open_model
 from benchmarks import streams
 from benchmarks.measure import Bench, Row, peak_bytes

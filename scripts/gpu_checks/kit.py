@@ -42,7 +42,7 @@ def lacking_packages(has: Collection[str]) -> dict[str, str]:
 
 
 def pack_wheels(versions: dict[str, str], python: str, folder: Path) -> None:
-    from asr.files import atomic
+    from asr.core.files import atomic
 
     if folder.exists():
         return
@@ -94,7 +94,7 @@ def librispeech_files(source: Path) -> Files:
 
 
 def pack_audio(files: Files, folder: Path, kbits: int) -> None:
-    from asr.files import atomic
+    from asr.core.files import atomic
 
     if folder.exists():
         return
@@ -105,8 +105,8 @@ def pack_audio(files: Files, folder: Path, kbits: int) -> None:
 def _pack_file(source: Path | str, target: Path, kbits: int) -> None:
     import av
 
-    from asr.audio import read_audio
-    from asr.records import SAMPLE_RATE
+    from asr.audio.reading import read_audio
+    from asr.core.records import SAMPLE_RATE
 
     target.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(source, str):
@@ -124,8 +124,8 @@ def unpack_audio(folder: Path, out: Path) -> None:
     """Back into the corpus's own layout and formats, which are also far quicker to read than Opus."""
     import soundfile
 
-    from asr.audio import read_audio
-    from asr.records import SAMPLE_RATE
+    from asr.audio.reading import read_audio
+    from asr.core.records import SAMPLE_RATE
 
     def unpack(path: Path) -> None:
         target = out / path.relative_to(folder)

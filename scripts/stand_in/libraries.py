@@ -10,7 +10,7 @@ import torch
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.utils._python_dispatch import _disable_current_modes
 
-from asr.devices import TRITON
+from asr.core.devices import TRITON
 from stand_in.device import DEVICE, RECORD, DeviceTensor, Factories, PythonValues, Record, WrongDeviceError, on_host
 
 

@@ -9,7 +9,7 @@ from places import GPU, STEPS, needs_gpus
 from tones import LEARNS, speak, train_arguments
 
 import asr
-from asr.devices import TRITON
+from asr.core.devices import TRITON
 from asr.inference.alignment import align
 
 pytestmark = needs_gpus(1)

@@ -11,8 +11,8 @@ from places import STAND_IN, STEPS, gpu
 from tones import STREAMS, speak, train_arguments
 
 import asr
-from asr.config import config_dir
 from asr.inference.alignment import align
+from asr.settings.compose import config_dir
 
 TOYS = Path(__file__).parents[1] / "toys"
 SENTENCES = ["DO RE MI", "FA", "MI FA DO RE"]

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import torch
 
+from asr.core.devices import has_bfloat16
 from asr.decoding import graph
-from asr.devices import has_bfloat16
 
 SECOND = torch.device("cuda", 1)
 

@@ -9,8 +9,8 @@ from places import STAND_IN, STEPS, WITH_TRITON
 from stand_in import DEVICE, WrongDeviceError, standing_in
 from tones import train_arguments
 
+from asr.core.devices import TRITON
 from asr.data.augment import SpecAugment
-from asr.devices import TRITON
 from asr.models import layers
 
 interpreted = pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") != "1", reason="a GPU runs the real kernels")

@@ -10,10 +10,10 @@ import pytest
 import torch
 from loss_cases import OBJECTIVES, assert_same_loss, make_case
 
-from asr.devices import TRITON
+from asr.core.devices import TRITON
+from asr.core.topology import Topology
 from asr.lattice import band, full_band, numba_backend, pruned_band
 from asr.losses import rows, transducer_loss
-from asr.topology import Topology
 
 backend = pytest.importorskip("asr.lattice.triton_backend")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -11,8 +11,8 @@ from tones import train_arguments
 from torch.distributed.utils import _to_kwargs
 
 from asr import InputError
-from asr.config import compose
 from asr.data.loading import Batch
+from asr.settings.compose import compose
 from asr.training.cluster import pick_strategy, slurm_environment
 from asr.training.memory import device_memory
 

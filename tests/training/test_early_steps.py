@@ -6,9 +6,9 @@ import torch
 from jobs import metrics
 from tones import train_arguments, untrained
 
-from asr.config import plain
 from asr.data.augment import SpecAugment
-from asr.store.folder import build_network
+from asr.settings.compose import plain
+from asr.store.model_folder import build_network
 from asr.training import module
 from asr.training.priors import start_at_label_frequencies
 

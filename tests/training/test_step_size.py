@@ -11,9 +11,9 @@ import torch
 from jobs import EVERY_STEP, checkpoints, final_weights, metrics, patched_program, rewind, run_job
 from tones import train_arguments
 
-from asr.config import compose
+from asr.core.records import Utterance
 from asr.data.batches import Batching, EpochPlan
-from asr.records import Utterance
+from asr.settings.compose import compose
 from asr.training import memory
 from asr.training.sizing import Capacity
 

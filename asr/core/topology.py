@@ -1,0 +1,96 @@
+"""Transducer variants as data: which arcs leave a node, and what the joint's outputs mean.
+
+The joint's output is laid out as ``[labels..., blank, extras...]``. The extras are TDT's duration
+logits or a multi-blank transducer's big blanks, in the order of `Topology.durations`.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from asr.core.errors import InputError
+
+KINDS = ("rnnt", "modified", "constrained", "multiblank", "tdt", "ctc")
+
+
+class Arc(NamedTuple):
+    """How far one decision moves through the lattice."""
+
+    frames: int
+    labels: int
+
+
+@dataclass(frozen=True)
+class Topology:
+    """`durations` are TDT's durations, or the lengths of the big blanks. `hat` gives blank its own sigmoid."""
+
+    kind: str = "rnnt"
+    durations: tuple[int, ...] = ()
+    hat: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "durations", tuple(self.durations))
+        durations = list(self.durations)
+        if self.kind not in KINDS:
+            raise InputError(f"unknown topology '{self.kind}'; choose from {', '.join(KINDS)}")
+        if len(set(durations)) != len(durations) or not all(isinstance(d, int) and d >= 0 for d in durations):
+            raise InputError(f"durations must be distinct whole numbers of frames, got {durations}")
+        if self.kind == "tdt":
+            if not any(durations):
+                raise InputError(f"TDT needs a duration above 0, got {durations}")
+        elif self.kind == "multiblank":
+            if min(durations, default=0) < 2:
+                raise InputError(f"multiblank needs big blanks of 2 frames or more, got durations {durations}")
+        elif durations:
+            raise InputError(f"topology '{self.kind}' takes no durations, got {durations}")
+        if self.kind == "ctc" and self.hat:
+            raise InputError("HAT separates the joint's blank from its labels, and a CTC model has no joint")
+
+    @cached_property
+    def blank_steps(self) -> tuple[int, ...]:
+        """Frames that each blank symbol advances. TDT adds its predicted duration instead."""
+        return {"tdt": (0,), "multiblank": (1, *self.durations)}.get(self.kind, (1,))
+
+    @cached_property
+    def label_step(self) -> int:
+        """Frames that a label advances. TDT adds its predicted duration instead."""
+        return int(self.kind in ("modified", "constrained"))
+
+    @cached_property
+    def added_steps(self) -> tuple[int, ...]:
+        """The classes of the duration head. A topology without one always adds 0."""
+        return self.durations if self.kind == "tdt" else (0,)
+
+    @cached_property
+    def arcs(self) -> tuple[Arc, ...]:
+        """Blank arcs, then label arcs. A blank that would not advance is no arc."""
+        if self.kind == "ctc":
+            raise InputError("CTC has no transducer lattice")
+        blanks = [Arc(step + added, 0) for step in self.blank_steps for added in self.added_steps if step + added]
+        return (*blanks, *(Arc(self.label_step + added, 1) for added in self.added_steps))
+
+    @property
+    def special_outputs(self) -> int:
+        """How many of the joint's outputs follow the labels."""
+        return 1 + len(self.durations)
+
+    def guide(self) -> "Topology":
+        """The topology of the trivial joiner whose occupancies place this one's band."""
+        if Arc(1, 0) not in self.arcs:
+            raise InputError(f"pruned TDT needs duration 1 to keep its band connected, got {list(self.durations)}")
+        if Arc(0, 1) in self.arcs:
+            return Topology("rnnt")
+        return Topology("constrained" if self.kind == "constrained" else "modified")
+
+    def log_probs(self, logits: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Joint outputs [..., C] as log-probabilities of (labels then blanks, TDT's durations or None)."""
+        labels = logits.shape[-1] - self.special_outputs
+        symbols, durations = logits, None
+        if self.kind == "tdt":
+            symbols, durations = logits[..., : labels + 1], logits[..., labels + 1 :].log_softmax(-1)
+        if self.hat:  # labels that sum to one leave blank with the sigmoid of its logit
+            symbols = torch.cat([symbols[..., :labels].log_softmax(-1), symbols[..., labels:]], -1)
+        return symbols.log_softmax(-1), durations

@@ -1,0 +1,102 @@
+"""The model folder: weights, a config and a tokenizer. Opening one runs no code that it names."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+import yaml
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from asr import models
+from asr.core.errors import InputError
+from asr.core.files import atomic, check_version, read_text
+from asr.settings.compose import instantiate
+from asr.store.guard import check_model_config
+from asr.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+MODEL = "model"  # its name inside a run folder
+WEIGHTS, CONFIG, TOKENIZER = "model.safetensors", "config.yaml", "tokenizer.model"
+
+
+class _Uninitialised(TorchFunctionMode):
+    """Drawing normal weights, even on the meta device, imports PyTorch's compiler, which takes a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return kwargs["tensor"] if func is torch.nn.init.normal_ else func(*args, **(kwargs or {}))
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """A model from any source. None exists whose config could run code."""
+
+    config: dict[str, Any]  # the `model` group, resolved
+    tokenizer: Tokenizer
+    weights: dict[str, Tensor]
+    source: Path
+
+    def __post_init__(self) -> None:
+        check_model_config(self.config, self.source)
+
+    def digest(self) -> str:
+        """Equal for two models only if their weights and tokenizers are, wherever and however they are stored."""
+        digest = hashlib.sha256(self.tokenizer.proto)
+        for name in sorted(self.weights):
+            digest.update(self.weights[name].cpu().flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()[:16]
+
+    def build(self) -> models.Transducer:
+        """The network in evaluation mode, on these very tensors."""
+        with torch.device("meta"), _Uninitialised():
+            network = build_network(self.config, self.tokenizer.size, self.source)
+        try:
+            network.load_state_dict(self.weights, assign=True)
+        except RuntimeError as error:
+            cause = str(error).splitlines()[1].strip()[:300]
+            raise InputError(f"the weights in {self.source} do not fit its config and tokenizer: {cause}") from None
+        return network.eval()
+
+
+def build_network(config: dict[str, Any], vocab_size: int, source: object = "the config") -> models.Transducer:
+    check_model_config(config, source)
+    return instantiate(config, vocab_size=vocab_size)
+
+
+def save_folder(model: StoredModel, folder: Path) -> None:
+    with atomic(folder) as scratch:
+        scratch.mkdir()
+        write_description(scratch, model)
+        weights = {name: weight.cpu().contiguous() for name, weight in model.weights.items()}
+        (scratch / WEIGHTS).write_bytes(safetensors.torch.save(weights))
+
+
+def load_folder(folder: Path) -> StoredModel:
+    config, tokenizer = read_description(folder)
+    try:
+        return StoredModel(config, tokenizer, safetensors.torch.load_file(folder / WEIGHTS), folder)
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{folder / WEIGHTS} is damaged: {error}") from None
+
+
+def write_description(folder: Path, model: StoredModel) -> None:
+    """The config and tokenizer, which model folders and exported folders both hold."""
+    stored = {"format_version": FORMAT_VERSION, "tokenizer_sha256": model.tokenizer.digest, "model": model.config}
+    (folder / CONFIG).write_text(yaml.safe_dump(stored, sort_keys=False), encoding="utf-8")
+    (folder / TOKENIZER).write_bytes(model.tokenizer.proto)
+
+
+def read_description(folder: Path) -> tuple[dict[str, Any], Tokenizer]:
+    try:
+        stored = yaml.safe_load(read_text(folder / CONFIG))
+    except yaml.YAMLError as error:
+        raise InputError(f"{folder / CONFIG} is not plain YAML: {str(error).splitlines()[0]}") from None
+    check_version(stored, FORMAT_VERSION, folder / CONFIG)
+    check_model_config(stored.get("model"), folder / CONFIG)
+    tokenizer = Tokenizer.from_file(folder / TOKENIZER)
+    if tokenizer.digest != stored.get("tokenizer_sha256"):
+        raise InputError(f"{folder / TOKENIZER} is not the tokenizer that this model was trained with")
+    return stored["model"], tokenizer

@@ -1,0 +1,1 @@
+"""Text as the labels of a model."""

@@ -1,0 +1,32 @@
+import re
+import shlex
+
+import pytest
+from folders import ROOT
+
+from asr.cli.parser import parse
+from asr.settings.compose import compose
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "recipes/librispeech/README.md"]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_the_loss_examples_run():
+    scope = {}
+    for block in blocks(ROOT / "docs/losses.md", "python"):
+        exec(block, scope)
+    assert scope["logits"].grad.any() and scope["encoder"].grad.any()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere_and_commands_parse(page):
+    for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        if line.startswith("asr "):
+            arguments = parse(shlex.split(re.sub(r" \[.*| +[#>&].*| \.\.\.", "", line))[1:])
+            if arguments.command in ("train", "plan") and ".yaml" not in line:
+                compose("train", ["data.dir=DATA", "run.dir=RUN", *arguments.overrides])

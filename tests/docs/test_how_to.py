@@ -1,0 +1,91 @@
+"""docs/how-to.md, as written, in a shell whose `asr` swaps the large models for small ones."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+import soundfile
+from containers import SENTENCE, encode
+from folders import ROOT
+from jobs import ENVIRONMENT, TIMEOUT
+from tones import SMALL, speak
+
+PARAKEET = "nvidia/parakeet-tdt-0.6b-v3"
+
+
+def section(title):
+    (text,) = (part for part in (ROOT / "docs/how-to.md").read_text().split("\n## ") if part.startswith(title))
+    return re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch, run, asr_command, capsys):
+    """Runs a section's blocks, and returns what they printed. Plain commands run in this process, which is quicker."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(title, *small):
+        printed, scope = "", {}
+        for language, block in section(title):
+            block = block.replace(PARAKEET, str(run)).replace("\\\n", "")
+            block = re.sub(r"(asr train .*?)( &)?$", rf"\1 {shlex.join(small)}\2", block, flags=re.MULTILINE)
+            if language == "python":
+                exec(block, scope)
+                printed += capsys.readouterr().out
+            elif "&" in block:
+                printed += in_shell(re.sub("^asr", f"{sys.executable} -m asr", block, flags=re.MULTILINE))
+            else:
+                printed += "".join(asr_command(*shlex.split(line)[1:]).out for line in block.splitlines())
+        return printed, scope
+
+    return call
+
+
+def in_shell(script):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(["bash", "-c", script], env=os.environ | ENVIRONMENT, start_new_session=True, **pipes) as job:
+        try:
+            printed = job.communicate(timeout=TIMEOUT)[0]
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(job.pid, signal.SIGKILL)
+    assert job.returncode == 0, printed
+    return printed
+
+
+def test_subtitles(tmp_path, follow):
+    encode(tmp_path / "lecture.mp3", "libmp3lame", 44_100, "stereo")
+    (tmp_path / "names.txt").write_text("Remi\n")
+    follow("Subtitle")
+    assert all(SENTENCE in (tmp_path / f"subtitles/lecture.{kind}").read_text() for kind in ("srt", "vtt"))
+
+
+def test_fine_tuning_and_sherpa_onnx(tmp_path, follow):
+    rows = ["Audio;Text;Split"]
+    for index, split in enumerate(["train"] * 6 + ["dev", "test"]):
+        soundfile.write(tmp_path / f"call {index}.wav", speak(SENTENCE, seed=index), 16_000)
+        rows.append(f"call {index}.wav;Do, re, mi, fa.;{split}")
+    (tmp_path / "calls.csv").write_text("\n".join(rows), encoding="utf-8-sig", newline="\r\n")
+    soundfile.write(tmp_path / "call.wav", speak(SENTENCE, 44_100), 44_100)
+    printed, _ = follow("Fine-tune", "trainer.accelerator=cpu")
+    assert printed.splitlines()[-1].strip() == SENTENCE
+    assert json.loads((tmp_path / "results/calls/results.json").read_text())["splits"]["test"]["wer"] == 0
+
+
+def test_killing_resuming_and_comparing(tmp_path, tone_source, follow):
+    (tmp_path / "corpora").symlink_to(tone_source)
+    printed, _ = follow(
+        "Launch", *SMALL[1:], "checkpoint.every_n_steps=1", "trainer.max_steps=100", "trainer.max_epochs=-1"
+    )
+    assert printed.index("stopped and saved") < printed.index("resuming from") < printed.index("finished after 100")
+    assert "| Verdict" in printed and (tmp_path / "results/beam/dev-clean.html").exists()
+
+
+def test_the_pruned_loss_in_a_plain_model(follow):
+    losses = follow("Put the pruned loss")[1]["losses"]
+    assert losses[-1] < losses[0] / 5

@@ -1,0 +1,40 @@
+"""What an earlier release stored must open whole. The files in formats/ stay; a new version adds its own."""
+
+import shutil
+
+import pytest
+import torch
+from folders import TESTS
+from tones import speak
+
+import asr
+from asr.data.corpus import Corpus
+from asr.store import open_model
+
+STORED = TESTS / "formats/1"
+SENTENCE = "DO RE MI FA"
+
+
+@pytest.mark.parametrize("name", ["model", "step.ckpt", "export", "../2/step.ckpt"])
+def test_stored_models_still_transcribe(name):
+    assert asr.load(STORED / name, device="cpu").transcribe(speak(SENTENCE))[0].text == SENTENCE
+
+
+def test_stored_data_still_reads():
+    corpus = Corpus(STORED / "data")
+    utterances = corpus.read("dev-clean")
+    assert len(utterances) == corpus.splits["dev-clean"].utterances == 7 and corpus.splits["dev-clean"].partial
+    assert utterances[0].audio.endswith(f"{utterances[0].id}.flac")
+    assert set(utterances[0].text.split()) <= set(SENTENCE.split())
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_checkpoint_still_resumes(tmp_path, data, asr_command, version):
+    checkpoint = STORED.with_name(str(version)) / "step.ckpt"
+    stored = torch.load(checkpoint, weights_only=True)
+    (tmp_path / "checkpoints").mkdir()
+    shutil.copy(checkpoint, tmp_path / f"checkpoints/step-{stored['progress']['step']:09}.ckpt")
+    settings = (STORED / "overrides.txt").read_text().split()
+    asr_command("train", *settings, f"data.dir={data}", f"run.dir={tmp_path}", "trainer.max_epochs=41")
+    assert open_model(tmp_path).weights.keys() == stored["weights"].keys()
+    assert asr.load(tmp_path, device="cpu").transcribe(speak(SENTENCE))[0].text == SENTENCE
