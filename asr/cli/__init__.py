@@ -7,13 +7,18 @@ import os
 import sys
 from collections.abc import Sequence
 
-from asr.cli import commands
 from asr.cli.parser import parse
 from asr.core.errors import InputError
 
+INTERRUPTED = 130  # the exit statuses that a shell gives for SIGINT and SIGPIPE
+BROKEN_PIPE = 141
+
 
 def program() -> int:
-    """`main` in a process of its own, where collecting among PyTorch's many objects is most of starting and ending."""
+    """`main` in a process of its own.
+
+    It collects garbage seldom, because searching PyTorch's many objects is most of the time to start and to end.
+    """
     gc.set_threshold(100_000)
     status = main()
     gc.freeze()
@@ -21,21 +26,34 @@ def program() -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Results go to stdout, everything else to stderr. Bad input gives one message and exit status 1."""
+    """Run one command and return its exit status.
+
+    Results go to stdout, everything else to stderr. Bad input gives one message and status 1.
+    """
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    _set_up_output()
+    try:
+        return arguments.run(arguments) or 0
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except (InputError, OSError) as error:
+        print(f"asr {arguments.command}: error: {_message(error)}", file=sys.stderr)
+        return 1
+
+
+def _set_up_output() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     logger = logging.getLogger("asr")
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.handlers = [logging.StreamHandler()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
-    try:
-        return getattr(commands, arguments.command)(arguments) or 0
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (InputError, OSError) as error:
-        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        print(f"asr {arguments.command}: error: {message}", file=sys.stderr)
-        return 1
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)

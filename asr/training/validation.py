@@ -11,8 +11,8 @@ import torch
 
 from asr.core.errors import InputError
 from asr.core.records import Utterance
+from asr.evaluation.evaluate import transcripts_for
 from asr.inference import Recognizer
-from asr.inference.evaluate import transcripts_for
 from asr.inference.options import Options
 from asr.scoring import score
 from asr.settings.compose import plain

@@ -13,7 +13,7 @@ from tones import speak
 from asr import InputError
 from asr.core.records import Transcript, Word
 from asr.data.corpus import Corpus
-from asr.inference import provenance
+from asr.evaluation import provenance
 from asr.inference.formats import FORMATS
 from asr.scoring import compare, read_transcripts, score
 from asr.scoring.delay import emission_delay, read_ctm

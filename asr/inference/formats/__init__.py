@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from asr.core.records import Transcript, Word
-from asr.inference.subtitles import as_srt, as_vtt
+from asr.inference.formats.subtitles import as_srt, as_vtt
 
 
 def word_records(words: Iterable[Word]) -> list[dict[str, Any]]:

@@ -16,8 +16,8 @@ from asr.core.progress_bar import audio_bar
 from asr.core.ranks import from_all_ranks, rank_and_count
 from asr.core.records import Transcript, Utterance
 from asr.data.corpus import Corpus
+from asr.evaluation.provenance import open_one_version, overlap_with_training
 from asr.inference.formats import as_record
-from asr.inference.provenance import open_one_version, overlap_with_training
 from asr.inference.recognizer import Recognizer
 from asr.scoring import Score, score
 from asr.scoring.delay import emission_delay, read_ctm

@@ -1,0 +1,1 @@
+"""WER on prepared splits: decoding them, scoring, and saying which model gave the result."""
