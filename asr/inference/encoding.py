@@ -28,6 +28,7 @@ class Network(SearchModel, Protocol):
     """`Transducer` documents these."""
 
     frontend: LogMel
+    utterance_seconds: float | None
 
     @property
     def subsampling(self) -> int: ...

@@ -37,8 +37,10 @@ class Transducer(nn.Module):
         joint: Callable[..., AdditiveJoint],
         trivial_head: bool,
         ctc_head: bool,
+        utterance_seconds: float | None = None,
     ) -> None:
         super().__init__()
+        self.utterance_seconds = utterance_seconds  # 99 % of its training utterances were no longer; None if unknown
         self.vocab_size, self.topology, self.frontend = vocab_size, Topology(**topology), frontend
         self.register_buffer("feature_mean", torch.zeros(frontend.bins))
         self.register_buffer("feature_std", torch.ones(frontend.bins))

@@ -113,6 +113,7 @@ class Model(Buildable):
     encoder: Annotated[Any, ByTarget({"asr.models.Conformer": Conformer})]
     predictor: Annotated[Any, ByTarget(dict(PREDICTORS))]
     joint: Annotated[Any, ByTarget(JOINTS)]
+    utterance_seconds: Positive | None
     # These follow from the loss.
     topology: Any
     trivial_head: Flag

@@ -41,4 +41,4 @@ def average_models(paths: Sequence[Path], out: Path, last: int | None = None, re
 
 
 def _architecture(model: StoredModel) -> tuple[object, ...]:
-    return model.config, {name: weight.shape for name, weight in model.weights.items()}
+    return model.config | {"utterance_seconds": None}, {name: weight.shape for name, weight in model.weights.items()}

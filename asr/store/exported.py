@@ -27,6 +27,7 @@ class ExportedNetwork:
         config, self.tokenizer = read_description(folder)
         self.frontend: LogMel = instantiate(config["frontend"])
         self.vocab_size, self.topology = self.tokenizer.size, Topology(**config["topology"])
+        self.utterance_seconds: float | None = config.get("utterance_seconds")
         self._encoder, self._decoder, self._joiner = (
             _Graph(folder / f"{name}.onnx") for name in ("encoder", "decoder", "joiner")
         )

@@ -4,6 +4,7 @@ Hydra imports any `_target_` and evaluates any interpolation, wherever in a conf
 as it is read, before any of it can be merged into the settings of a run.
 """
 
+import math
 from typing import Any
 
 from asr import models
@@ -33,3 +34,6 @@ def check_model_config(config: Any, source: object) -> None:
     for part in (*MODEL_PARTS, "topology"):
         if not (isinstance(config, dict) and isinstance(config.get(part), dict)):
             raise InputError(f"{source} describes no model: it has no {part}")
+    seconds = config.get("utterance_seconds")
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise InputError(f"{source} gives utterance_seconds as '{seconds}', which is no length")

@@ -43,6 +43,8 @@ def restore_settings(config: DictConfig, checkpoint: Checkpoint, given: Collecti
     if values.get("data.batch_seconds", config.data.batch_seconds) == "auto" and not step_seconds:
         stored = checkpoint.config["data"]  # another measurement would give other batches
         values |= {f"data.{key}": stored.get(key) for key in ("batch_seconds", "batch_tokens")}
+    if config.model.utterance_seconds is None:  # it was measured when the run began
+        values["model.utterance_seconds"] = checkpoint.config["model"].get("utterance_seconds")
     settings = plain(config)
     for key, value in values.items():
         *groups, name = key.split(".")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import lightning
+import numpy as np
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
@@ -74,6 +75,8 @@ def train(config: DictConfig, overrides: Sequence[str] = ()) -> int:
                 finetune.inherit(config, origin.config, given)
 
         feed = Feed(config, utterances, _tokenizer(config, utterances, checkpoint, origin, given))
+        if not checkpoint and config.model.utterance_seconds is None:
+            config.model.utterance_seconds = _utterance_seconds(feed, origin)
         module = _assemble(config, feed, identity, checkpoint, origin)
         trainer.callbacks.insert(0, _Start(module, folder, checkpoint.path if checkpoint else None))  # type: ignore[attr-defined]
         del checkpoint, origin
@@ -93,6 +96,15 @@ def _tokenizer(
         finetune.check_tokenizer_settings(config, origin, given)
         return origin.tokenizer
     return make_tokenizer(config.tokenizer, utterances)
+
+
+def _utterance_seconds(feed: Feed, origin: StoredModel | None) -> float | None:
+    """The length within which 99 % of the training utterances lie. A fine-tuned model keeps its source's, if longer."""
+    seconds = round(float(np.percentile(feed.durations, 99)), 2)
+    if origin is None:
+        return seconds
+    inherited = origin.config.get("utterance_seconds")
+    return None if inherited is None else max(inherited, seconds)
 
 
 def _assemble(
