@@ -1,5 +1,7 @@
 """Tiny models for the searches: one with random weights, and one that follows a script."""
 
+import copy
+
 import pytest
 import torch
 
@@ -30,6 +32,14 @@ class RandomModel:
         self.join.output.bias[vocab_size] += -1.0 if topology.hat else 1.5
         self.initial_state = self.predictor.initial_state
 
+    def to(self, device):
+        moved = copy.copy(self)
+        moved.device = torch.device(device)
+        moved.predictor = copy.deepcopy(self.predictor).to(device)
+        moved.join = copy.deepcopy(self.join).to(device)
+        moved.initial_state = moved.predictor.initial_state
+        return moved
+
     def predict(self, tokens, state):
         self.predicted += len(tokens)
         return self.predictor.step(tokens, state)
@@ -52,6 +62,13 @@ class ScriptedModel(RandomModel):
         for frame, (symbol, duration) in enumerate(decisions):
             logits[frame, [symbol, 3 + duration]] = 12
         return logits
+
+
+def assert_same_results(found, expected):
+    """For each utterance, the same labels at the same times, with the same scores to rounding."""
+    assert [[*map(timed, results)] for results in found] == [[*map(timed, results)] for results in expected]
+    scores = [[part for results in side for result in results for part in result.scores] for side in (found, expected)]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-2)
 
 
 def timed(hypothesis):

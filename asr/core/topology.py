@@ -15,6 +15,8 @@ from asr.core.errors import InputError
 
 KINDS = ("rnnt", "modified", "constrained", "multiblank", "tdt", "ctc")
 
+LABEL, LAST_LABEL, FIRST_BLANK = 0, 1, 2  # the rows of `Topology.moves`
+
 
 class Arc(NamedTuple):
     """How far one decision moves through the lattice."""
@@ -65,12 +67,24 @@ class Topology:
         return self.durations if self.kind == "tdt" else (0,)
 
     @cached_property
+    def moves(self) -> tuple[tuple[int, ...], ...]:
+        """How many frames a decision advances: one row for each kind of symbol, one column for each duration class.
+
+        Row LABEL is any label. Row LAST_LABEL is the last label that a search allows on a frame, which must leave it.
+        The blank and then the big blanks follow, from row FIRST_BLANK.
+        """
+        label = tuple(self.label_step + added for added in self.added_steps)
+        last_label = tuple(max(frames, 1) for frames in label)
+        blanks = [tuple(step + added for added in self.added_steps) for step in self.blank_steps]
+        return label, last_label, *blanks
+
+    @cached_property
     def arcs(self) -> tuple[Arc, ...]:
         """Blank arcs, then label arcs. A blank that would not advance is no arc."""
         if self.kind == "ctc":
             raise InputError("CTC has no transducer lattice")
-        blanks = [Arc(step + added, 0) for step in self.blank_steps for added in self.added_steps if step + added]
-        return (*blanks, *(Arc(self.label_step + added, 1) for added in self.added_steps))
+        blanks = [Arc(frames, 0) for row in self.moves[FIRST_BLANK:] for frames in row if frames]
+        return (*blanks, *(Arc(frames, 1) for frames in self.moves[LABEL]))
 
     @property
     def special_outputs(self) -> int:

@@ -1,4 +1,7 @@
-"""Search. Every search has `start`, `advance` and `results`; offline decoding is one chunk."""
+"""Search. Every search has `start`, `advance` and `results`; offline decoding is one chunk.
+
+Start reading at `transducer.py`, which holds the loop. docs/architecture.md follows one step through the modules.
+"""
 
 from asr.decoding.beam import BeamSearch
 from asr.decoding.ctc import CtcBeamSearch, CtcGreedySearch
@@ -20,12 +23,16 @@ __all__ = [
 
 
 def greedy_search(model: SearchModel, max_symbols: int) -> Search:
-    """The greedy search of the model's topology."""
-    return CtcGreedySearch(model) if model.topology.kind == "ctc" else GreedySearch(model, max_symbols)
+    """The greedy search that suits the model's topology and device."""
+    if model.topology.kind == "ctc":
+        return CtcGreedySearch(model)
+    if model.device.type == "cpu":
+        return GreedySearch(model, max_symbols)
+    return GraphGreedySearch(model, max_symbols)
 
 
 def beam_search(model: SearchModel, beam: int, max_symbols: int, fusion: Fusion | None = None) -> Search:
-    """The beam search of the model's topology."""
+    """The beam search that suits the model's topology."""
     if model.topology.kind == "ctc":
         return CtcBeamSearch(model, beam, fusion)
     return BeamSearch(model, beam, max_symbols, fusion)

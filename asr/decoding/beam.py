@@ -1,17 +1,20 @@
 """Beam search with fusion. With one label per frame it is modified beam search (Kang et al. 2022)."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from asr.core.errors import InputError
-from asr.decoding import kernels
-from asr.decoding.fusion import SHORTLIST, Fusion
-from asr.decoding.kernels import Array
+from asr.decoding.beam_step import Bonuses, Shortlist, expand_merge_prune, step_without_fusion
+from asr.decoding.fusion import SHORTLIST, Fusion, is_heard
+from asr.decoding.predictor_cache import PredictorCache
 from asr.decoding.search import BEAM_LIMIT, SearchModel, check_range
-from asr.decoding.transducer import Batch, TransducerSearch
+from asr.decoding.shortlist import make_shortlist
+from asr.decoding.state import NONE, Batch, Beam
+from asr.decoding.transducer import Scored, TransducerSearch
+from asr.decoding.transfers import Array
 
 
 class BeamSearch(TransducerSearch):
@@ -22,25 +25,57 @@ class BeamSearch(TransducerSearch):
         if self.fusion.ilm_weight and not model.topology.hat:
             raise InputError("decoder.ilm_weight subtracts a HAT model's internal LM, and this model is not one")
 
-    def decide(self, batch: Batch, due: Array, symbols: Array, durations: Array, predictor: Tensor) -> int:
-        vocab_size, scored = self.model.vocab_size, (batch.streams, batch.beams, due, symbols)
-        rest: tuple[Any, ...] = durations, *self.moves, batch.nodes, batch.used
-        if not batch.fuses:
-            return kernels.select_unfused(*scored, *rest)
-        labels = kernels.shortlist(*scored, vocab_size, min(max(self.width, SHORTLIST), vocab_size))
-        ilm = np.zeros(labels.shape)
-        if self.fusion.ilm_weight:  # the label distribution with no acoustic evidence (Variani et al. 2020)
-            prior = self.model.join(torch.zeros_like(predictor), predictor)[:, :vocab_size].log_softmax(1)
-            ilm -= self.fusion.ilm_weight * np.take_along_axis(prior.numpy(force=True), labels, 1)
-        rest += labels, ilm + self._bonuses(batch, due[2, : len(labels)], labels)
-        used = kernels.select(*scored, *rest)
-        for label, _, _, parent, slot, choice, _ in batch.nodes[batch.used : used].tolist():
-            batch.fused.append(batch.fusions[slot // self.width].extend(batch.fused[parent], label, ilm.item(choice)))
-        return used
+    def new_batch(self, beams: Sequence[Beam], chunks: Sequence[Tensor], cache: PredictorCache) -> Batch:
+        """With scorers, as many hypotheses again may be kept for their promise."""
+        has_scorers = any(beam.fusion.scorers for beam in beams)
+        return Batch(beams, chunks, cache, slots=2 * self.width if has_scorers else self.width, window=1)
 
-    def _bonuses(self, batch: Batch, slots: Array, labels: Array) -> list[list[float]]:
-        bonuses = []
-        for slot, node, row in zip(slots.tolist(), batch.flat["node"][slots].tolist(), labels.tolist(), strict=True):
-            step, states = batch.fusions[slot // self.width].step, batch.fused[node].states
-            bonuses.append([step(states, label)[0] if label >= 0 else 0.0 for label in row])
-        return bonuses
+    def decide(self, batch: Batch, scored: Scored) -> None:
+        if scored.symbols.is_cpu and not batch.fuses:
+            step_without_fusion(batch.arrays, scored.symbols.numpy(), scored.host_durations(), self.rules)
+            return
+
+        vocab_size = self.rules.vocab_size
+        likeliest = max(self.width, SHORTLIST) if batch.fuses else self.width
+        prior = self._internal_lm(scored.predictor) if self.fusion.ilm_weight else None
+        shortlist, priors = make_shortlist(batch, scored, vocab_size, min(likeliest, vocab_size), prior)
+        nothing = np.zeros(shortlist.labels.shape)
+        if not batch.fuses:
+            expand_merge_prune(batch.arrays, shortlist, Bonuses(nothing, nothing), self.rules)
+            return
+
+        ilm = nothing if priors is None else -self.fusion.ilm_weight * priors
+        heard = is_heard(shortlist.label_scores, shortlist.blank_scores)
+        gains, promises = _ask_scorers(batch, shortlist, heard)
+        expand_merge_prune(batch.arrays, shortlist, Bonuses(gains + ilm, promises), self.rules)
+        _extend_fused(batch, heard, ilm)
+
+    def _internal_lm(self, predictor: Tensor) -> Tensor:
+        """The labels' log-probabilities with no acoustic evidence (Variani et al. 2020)."""
+        logits = self.model.join(torch.zeros_like(predictor), predictor)
+        return logits[:, : self.rules.vocab_size].log_softmax(1)
+
+
+def _ask_scorers(batch: Batch, shortlist: Shortlist, heard: Array) -> Bonuses:
+    """The gain and the promise of every label on the shortlist."""
+    slots = batch.arrays.due_slots[: len(heard)]
+    nodes = batch.arrays.hypotheses["node"][slots]
+    rows, columns = np.nonzero(shortlist.labels != NONE)
+    fusions = [batch.beams[slot // batch.slots].fusion for slot in slots.tolist()]
+    states = [batch.fused[node].states for node in nodes.tolist()]
+
+    questions = zip(rows.tolist(), shortlist.labels[rows, columns].tolist(), heard[rows, columns].tolist(), strict=True)
+    steps = [fusions[row].step(states[row], label, was_heard) for row, label, was_heard in questions]
+    bonuses = Bonuses(np.zeros(heard.shape), np.zeros(heard.shape))
+    bonuses.gains[rows, columns] = [step.gain for step in steps]
+    bonuses.promises[rows, columns] = [step.promise for step in steps]
+    return bonuses
+
+
+def _extend_fused(batch: Batch, heard: Array, ilm: Array) -> None:
+    """Note the scorers' states after each label that survived, for the node that the label is about to get."""
+    slots = batch.writers()
+    columns = [batch.arrays.hypotheses[name][slots].tolist() for name in ("node", "label", "choice")]
+    for slot, parent, label, choice in zip(slots.tolist(), *columns, strict=True):
+        fusion = batch.beams[slot // batch.slots].fusion
+        batch.fused.append(fusion.extend(batch.fused[parent], label, heard.item(choice), ilm.item(choice)))

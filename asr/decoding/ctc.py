@@ -1,8 +1,9 @@
-"""Greedy and prefix beam search on the CTC head, to compare the transducer with."""
+"""Greedy and prefix beam search on the CTC head. Their frames are its logits, [frames, labels + 1]."""
 
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 import torch
@@ -10,36 +11,49 @@ from torch import Tensor
 
 from asr.core.errors import InputError
 from asr.core.records import Hypothesis, Scores, Token
-from asr.decoding.fusion import SHORTLIST, Fused, Fusion
-from asr.decoding.kernels import Array
+from asr.decoding.fusion import SHORTLIST, Fused, Fusion, is_heard
 from asr.decoding.search import BEAM_LIMIT, Search, SearchModel, check_range
+from asr.decoding.transfers import Array, to_host
 
+# A prefix's log-probabilities come in pairs, with fusion and without.
+FUSED, MODEL = 0, 1
 IMPOSSIBLE = np.full(2, -np.inf)
 
 
 @dataclass(slots=True)
 class CtcGreedyStream:
-    last: int  # the symbol of the frame before
+    last_symbol: int  # that of the frame before
     tokens: list[Token] = field(default_factory=list)
     score: float = 0.0
     frame: int = 0
 
 
 class CtcGreedySearch(Search[CtcGreedyStream]):
+    """Takes each frame's likeliest symbol, and drops blanks and repeats."""
+
     reads_ctc = True
 
     def __init__(self, model: SearchModel) -> None:
+        self.model = model
         self.blank = model.vocab_size
 
-    def start(self, fusion: object = None) -> CtcGreedyStream:
+    def start(self, fusion: Fusion | None = None) -> CtcGreedyStream:
         return CtcGreedyStream(self.blank)
 
+    @torch.inference_mode()
     def advance(self, streams: Sequence[CtcGreedyStream], chunks: Sequence[Tensor]) -> None:
+        if not streams:
+            return
+        best = [chunk.float().log_softmax(1).max(1, keepdim=True) for chunk in chunks]
+        log_probs, symbols = to_host(torch.cat([b.values for b in best]), torch.cat([b.indices for b in best]))
+        decisions = zip(symbols[:, 0].astype(np.int64).tolist(), log_probs[:, 0].tolist(), strict=True)
         for stream, chunk in zip(streams, chunks, strict=True):
-            for log_prob, symbol in zip(*(x.tolist() for x in chunk.float().log_softmax(1).max(1)), strict=True):
-                if symbol not in (self.blank, stream.last):
+            for symbol, log_prob in islice(decisions, len(chunk)):
+                if symbol not in (self.blank, stream.last_symbol):
                     stream.tokens.append(Token(symbol, stream.frame, stream.frame + 1, log_prob))
-                stream.last, stream.score, stream.frame = symbol, stream.score + log_prob, stream.frame + 1
+                stream.last_symbol = symbol
+                stream.score += log_prob
+                stream.frame += 1
 
     def results(self, stream: CtcGreedyStream) -> list[Hypothesis]:
         return [Hypothesis(tuple(stream.tokens), Scores(stream.score))]
@@ -47,15 +61,16 @@ class CtcGreedySearch(Search[CtcGreedyStream]):
 
 @dataclass(slots=True)
 class Prefix:
-    """Log-probabilities of the alignments that end in a blank and in the last label: [with fusion, without]."""
+    """A sequence of labels, with its alignments so far summed in two groups by how they end."""
 
     tokens: tuple[Token, ...]
     fused: Fused
-    blank: Array = field(default_factory=lambda: IMPOSSIBLE)
-    label: Array = field(default_factory=lambda: IMPOSSIBLE)
+    promise: float = 0.0
+    ends_in_blank: Array = field(default_factory=lambda: IMPOSSIBLE)
+    ends_in_label: Array = field(default_factory=lambda: IMPOSSIBLE)
 
-    def either(self) -> Array:
-        return np.logaddexp(self.blank, self.label)
+    def total(self) -> Array:
+        return np.logaddexp(self.ends_in_blank, self.ends_in_label)
 
 
 @dataclass(slots=True)
@@ -66,51 +81,74 @@ class CtcBeamStream:
 
 
 class CtcBeamSearch(Search[CtcBeamStream]):
-    reads_ctc, merge = True, "log-sum over alignments with the same labels, before pruning"
+    """Prefix beam search (Hannun et al. 2014). It runs on the host, which gets each chunk's scores in one copy."""
+
+    reads_ctc = True
+    merge = "log-sum over alignments with the same labels, before pruning"
 
     def __init__(self, model: SearchModel, beam: int = 4, fusion: Fusion | None = None) -> None:
-        self.blank, self.width, self.fusion = (
-            model.vocab_size,
-            check_range("beam", beam, BEAM_LIMIT),
-            fusion or Fusion(),
-        )
+        self.model = model
+        self.blank = model.vocab_size
+        self.width = check_range("beam", beam, BEAM_LIMIT)
+        self.fusion = fusion or Fusion()
         if self.fusion.ilm_weight:
             raise InputError("decoder.ilm_weight subtracts a HAT joint's internal LM, and CTC search uses no joint")
 
     def start(self, fusion: Fusion | None = None) -> CtcBeamStream:
         fusion = fusion or self.fusion
-        return CtcBeamStream(fusion, {0: Prefix((), fusion.start, np.zeros(2))})
+        return CtcBeamStream(fusion, {0: Prefix((), fusion.start, ends_in_blank=np.zeros(2))})
 
     @torch.inference_mode()
     def advance(self, streams: Sequence[CtcBeamStream], chunks: Sequence[Tensor]) -> None:
         for stream, chunk in zip(streams, chunks, strict=True):
-            log_probs, count = chunk.float().log_softmax(1), SHORTLIST if stream.fusion.scorers else 0
-            likeliest = log_probs[:, : self.blank].topk(min(max(self.width + 1, count), self.blank)).indices.tolist()
-            for row, labels in zip(log_probs.cpu().numpy(), likeliest, strict=True):
-                self._step(stream, row, labels)
+            log_probs = chunk.float().log_softmax(1).cpu()
+            count = max(self.width + 1, SHORTLIST if stream.fusion.scorers else 0)
+            likeliest = log_probs[:, : self.blank].topk(min(count, self.blank)).indices.tolist()
+            for row, labels in zip(log_probs.numpy(), likeliest, strict=True):
+                stream.beam = self._prune(self._expand(stream, row, labels))
+                stream.frame += 1
 
-    def _step(self, stream: CtcBeamStream, row: Array, labels: list[int]) -> None:
-        fusion, grown = stream.fusion, {key: Prefix(p.tokens, p.fused) for key, p in stream.beam.items()}
-        lasts = [prefix.tokens[-1].label if prefix.tokens else self.blank for prefix in stream.beam.values()]
+    def _expand(self, stream: CtcBeamStream, log_probs: Array, likeliest: list[int]) -> dict[int, Prefix]:
+        """Every prefix after one more frame: as it was, or longer by a label."""
+        fusion = stream.fusion
+        last_labels = [prefix.tokens[-1].label if prefix.tokens else self.blank for prefix in stream.beam.values()]
         # Only a likely label, or one that leads to another prefix in the beam, can survive.
-        worth = {label: float(row[label]) for label in (*labels, *lasts) if label != self.blank}
-        for (key, prefix), last in zip(stream.beam.items(), lasts, strict=True):
-            same, either = grown[key], prefix.either()
-            same.blank = either + row[self.blank] - (fusion.blank_penalty, 0)
-            same.label = np.logaddexp(same.label, prefix.label + row[last])
-            for label, log_prob in worth.items():
-                bonus = fusion.step(prefix.fused.states, label)[0]
-                arriving = (prefix.blank if label == last else either) + np.array([log_prob + bonus, log_prob])
-                longer = grown.setdefault(hash((key, label)), Prefix((), fusion.extend(prefix.fused, label)))
-                if arriving[0] > longer.either()[0]:  # the label's time is that of its likeliest start
-                    longer.tokens = *prefix.tokens, Token(label, stream.frame, stream.frame + 1, log_prob)
-                longer.label = np.logaddexp(longer.label, arriving)
-        scores = {key: score for key, prefix in grown.items() if (score := prefix.either()[0]) != -np.inf}
-        stream.beam = {key: grown[key] for key in heapq.nlargest(self.width, scores, key=scores.__getitem__)}
-        stream.frame += 1
+        labels = [label for label in dict.fromkeys([*likeliest, *last_labels]) if label != self.blank]
+        scores = log_probs[labels]
+        shortlist = list(zip(labels, scores.tolist(), is_heard(scores, log_probs[self.blank :]).tolist(), strict=True))
+
+        grown = {key: Prefix(prefix.tokens, prefix.fused, prefix.promise) for key, prefix in stream.beam.items()}
+        for (key, prefix), last_label in zip(stream.beam.items(), last_labels, strict=True):
+            total = prefix.total()
+            same = grown[key]
+            same.ends_in_blank = total + log_probs[self.blank] - (fusion.blank_penalty, 0)
+            same.ends_in_label = np.logaddexp(same.ends_in_label, prefix.ends_in_label + log_probs[last_label])
+
+            for label, log_prob, heard in shortlist:
+                step = fusion.step(prefix.fused.states, label, heard)
+                before = prefix.ends_in_blank if label == last_label else total  # a repeat needs a blank between
+                arriving = before + np.array([log_prob + step.gain, log_prob])
+                longer = grown.setdefault(hash((key, label)), Prefix((), prefix.fused))
+                # The likeliest start of the label gives it its time, and the scorers their states.
+                if arriving[FUSED] + step.promise > longer.total()[FUSED] + longer.promise:
+                    longer.tokens = (*prefix.tokens, Token(label, stream.frame, stream.frame + 1, log_prob))
+                    longer.fused = fusion.extend(prefix.fused, label, heard)
+                    longer.promise = step.promise
+                longer.ends_in_label = np.logaddexp(longer.ends_in_label, arriving)
+        return grown
+
+    def _prune(self, prefixes: dict[int, Prefix]) -> dict[int, Prefix]:
+        """As in the transducer's beam search: the best by score, and the best by score with promise."""
+        totals = {key: prefix.total()[FUSED] for key, prefix in prefixes.items()}
+        possible = [key for key, total in totals.items() if total != -np.inf]
+        earned = heapq.nlargest(self.width, possible, key=totals.__getitem__)
+        promising = heapq.nlargest(self.width, possible, key=lambda key: totals[key] + prefixes[key].promise)
+        return {key: prefixes[key] for key in earned + promising}
 
     def results(self, stream: CtcBeamStream) -> list[Hypothesis]:
-        found = [
-            Hypothesis(p.tokens, stream.fusion.scores(p.fused, *p.either().tolist())) for p in stream.beam.values()
-        ]
-        return sorted(found, key=lambda hypothesis: -hypothesis.score)
+        results = []
+        for prefix in stream.beam.values():
+            total = prefix.total().tolist()
+            scores = stream.fusion.final_scores(prefix.fused, total[FUSED], total[MODEL])
+            results.append(Hypothesis(prefix.tokens, scores))
+        return sorted(results, key=lambda hypothesis: -hypothesis.score)[: self.width]

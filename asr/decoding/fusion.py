@@ -1,72 +1,115 @@
-"""What a beam search adds to the model's own score."""
+"""What a beam search adds to the model's own score: an LM, hotwords, and plain bonuses and penalties."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
-from asr.core.records import Scores
+import numpy as np
 
-SHORTLIST = 32  # of the model's likeliest labels, which the scorers then judge
-REMEMBERED = 1 << 16
+from asr.core.records import Scores
+from asr.decoding.transfers import Array
+
+SHORTLIST = 32  # how many of the model's likeliest labels the scorers judge
+REMEMBERED_STEPS = 1 << 16
+
+# A label is heard if the blank is no likelier than the first of these, and the label at least as likely as the second.
+MOST_BLANK = 0.5
+LEAST_LABEL = 1e-6
+
+States = tuple[Hashable, ...]  # one for each scorer
 
 
 class Scorer(Protocol):
-    """Scores a sequence one label at a time. States are immutable."""
+    """Scores a sequence one label at a time, in nats before its weight. Its states are immutable."""
 
     start: Any
 
-    def step(self, state: Any, label: int) -> tuple[float, Any]: ...
+    def step(self, state: Any, label: int, heard: bool) -> tuple[float, Any]:
+        """What `label` gains for good, and the next state. `heard` says whether the audio supports the label."""
 
-    def finish(self, state: Any) -> float: ...
+    def promise(self, state: Any) -> float:
+        """The credit for a word or phrase in progress. It keeps a hypothesis in the beam, and is no part of a score."""
+
+    def finish(self, state: Any) -> float:
+        """What is gained if the sequence ends here."""
+
+
+class Step(NamedTuple):
+    """All scorers' answer to one label, with their weights applied."""
+
+    gain: float  # the sum of `shares`, and the length bonus
+    promise: float
+    shares: tuple[float, ...]  # each scorer's gain
+    states: States
 
 
 class Fused(NamedTuple):
-    """One hypothesis's state and weighted score in each scorer, and its two other parts."""
+    """What fusion knows of one hypothesis."""
 
-    states: tuple[Hashable, ...]
-    totals: tuple[float, ...]
+    states: States
+    totals: tuple[float, ...]  # each scorer's weighted gains so far
     ilm: float = 0.0
     length: float = 0.0
 
 
+def is_heard(label_scores: Array, blank_scores: Array) -> Array:
+    """Which labels [..., K] the audio supports, given the blanks [..., blanks] beside them. Both are log-probabilities.
+
+    Scorers reward only those. So they can change what the model writes, but not make it write where it hears nothing.
+    """
+    hears_something = np.exp(blank_scores).sum(-1, keepdims=True) <= MOST_BLANK
+    return hears_something & (label_scores >= np.log(LEAST_LABEL))
+
+
 @dataclass(frozen=True)
 class Fusion:
-    scorers: Mapping[str, tuple[Scorer, float]] = field(default_factory=dict)  # by field of `Scores`, with weights
+    """`scorers` holds each scorer with its weight, under the name of its field in `Scores`."""
+
+    scorers: Mapping[str, tuple[Scorer, float]] = field(default_factory=dict)
     ilm_weight: float = 0.0
     blank_penalty: float = 0.0
     length_bonus: float = 0.0
 
     @cached_property
     def start(self) -> Fused:
-        return Fused(tuple(scorer.start for scorer, _ in self.scorers.values()), (0.0,) * len(self.scorers))
+        states = tuple(scorer.start for scorer, _ in self.scorers.values())
+        return Fused(states, totals=(0.0,) * len(states))
 
     @property
     def scores_labels(self) -> bool:
         return bool(self.scorers or self.ilm_weight or self.length_bonus)
 
     @cached_property
-    def step(self) -> Any:
-        """(states, label) to the whole bonus, each scorer's share and the next states."""
-        scorers, length_bonus = list(self.scorers.values()), self.length_bonus
+    def step(self) -> Callable[[States, int, bool], Step]:
+        """``step(states, label, heard)``. A search asks the same on frame after frame, so answers are remembered."""
+        return lru_cache(REMEMBERED_STEPS)(partial(_step, list(self.scorers.values()), self.length_bonus))
 
-        @lru_cache(REMEMBERED)
-        def step(states: tuple[Hashable, ...], label: int) -> tuple[float, list[float], tuple[Hashable, ...]]:
-            steps = [scorer.step(state, label) for (scorer, _), state in zip(scorers, states, strict=True)]
-            shares = [weight * gain for (_, weight), (gain, _) in zip(scorers, steps, strict=True)]
-            return sum(shares) + length_bonus, shares, tuple(state for _, state in steps)
+    def extend(self, fused: Fused, label: int, heard: bool, ilm: float = 0.0) -> Fused:
+        """A hypothesis after one more label, for which the internal LM's weighted term is `ilm`."""
+        step = self.step(fused.states, label, heard)
+        totals = tuple(total + share for total, share in zip(fused.totals, step.shares, strict=True))
+        return Fused(step.states, totals, ilm=fused.ilm + ilm, length=fused.length + self.length_bonus)
 
-        return step
-
-    def extend(self, fused: Fused, label: int, ilm: float = 0.0) -> Fused:
-        _, shares, states = self.step(fused.states, label)
-        totals = tuple(total + share for total, share in zip(fused.totals, shares, strict=True))
-        return Fused(states, totals, fused.ilm + ilm, fused.length + self.length_bonus)
-
-    def scores(self, fused: Fused, score: float, model: float) -> Scores:
-        """The parts of a hypothesis that ends here. `score` is what search has given it so far."""
-        parts = dict(zip(self.scorers, fused.totals, strict=True)) | {"ilm": fused.ilm, "length": fused.length}
-        parts["blank"] = score - model - sum(parts.values()) if self.blank_penalty else 0.0
+    def final_scores(self, fused: Fused, score: float, model: float) -> Scores:
+        """The parts of a hypothesis that ends here. Search has given it `score` with fusion, and `model` without."""
+        parts = dict(zip(self.scorers, fused.totals, strict=True))
+        parts["ilm"] = fused.ilm
+        parts["length"] = fused.length
+        if self.blank_penalty:  # merged alignments differ in their blanks, so this part is whatever is left over
+            parts["blank"] = score - model - sum(parts.values())
         for (name, (scorer, weight)), state in zip(self.scorers.items(), fused.states, strict=True):
             parts[name] += weight * scorer.finish(state)
         return Scores(model, **parts)
+
+
+def _step(scorers: list[tuple[Scorer, float]], length_bonus: float, states: States, label: int, heard: bool) -> Step:
+    shares = []
+    next_states = []
+    promise = 0.0
+    for (scorer, weight), state in zip(scorers, states, strict=True):
+        gain, next_state = scorer.step(state, label, heard)
+        shares.append(weight * gain)
+        next_states.append(next_state)
+        promise += weight * scorer.promise(next_state)
+    return Step(sum(shares) + length_bonus, promise, tuple(shares), tuple(next_states))

@@ -1,62 +1,99 @@
-"""The predictor runs once for each history that it can tell apart."""
+"""Remembers the predictor's results, so that it runs once for each history that it can tell apart."""
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from asr.decoding.search import SearchModel
+from asr.decoding.transfers import Array, take_rows, to_device
 
-CAPACITY = 8192  # rows, past which it starts afresh
+CAPACITY = 8192  # rows, past which the cache starts afresh
 
-Predictions = tuple[Tensor, ...]  # the predictor's output [n, H], then each part of its state
+Predictions = tuple[Tensor, ...]  # for n histories: the predictor's output [n, H], then each part of its state
 
 
-class PredictorTable:
-    """One row for each known prediction. Rows never change, so hypotheses share them freely.
+@torch.inference_mode()
+def first_prediction(model: SearchModel) -> Predictions:
+    """The prediction for the empty history."""
+    blank = torch.tensor([model.vocab_size], device=model.device)
+    output, state = model.predict(blank, model.initial_state(1))
+    return output, *state
 
-    Equal integer states share a row, so a stateless predictor serves all histories that end alike.
+
+def concatenate(predictions: Sequence[Predictions]) -> Predictions:
+    return tuple(torch.cat(parts) for parts in zip(*predictions, strict=True))
+
+
+class PredictorCache:
+    """A table on the model's device with one prediction in each row. A hypothesis holds only the number of its row.
+
+    Rows never change, so hypotheses share them freely. One thread may use a cache at a time.
     """
 
-    def __init__(self, model: SearchModel) -> None:
+    def __init__(self, model: SearchModel, example: Predictions) -> None:
         self._model = model
-        with torch.inference_mode():
-            blank = torch.tensor([model.vocab_size], device=model.device)
-            output, state = model.predict(blank, model.initial_state(1))
-        self.start: Predictions = output, *state
-        self.columns = tuple(part[:0] for part in self.start)
-        self._shares = not any(part.is_floating_point() for part in state)
+        self._device = model.device
+        self._columns = tuple(part[:0] for part in example)
+        # A stateless predictor's state is its last few labels, so all histories that end alike can share a row.
+        # Reading the states back from a GPU would cost more than it saves.
+        has_integer_state = not any(part.is_floating_point() for part in example[1:])
+        self._shares_states = has_integer_state and self._device.type == "cpu"
         self._size = 0
-        self._by_state: dict[tuple[int, ...], int] = {}
-        self._by_step: dict[int, int] = {}
+        self._row_of_state: dict[tuple[int, ...], int] = {}
+        self._row_after_step: dict[int, int] = {}
 
-    def is_full(self, needed: int) -> bool:
-        return self._size > max(CAPACITY, 4 * needed)
+    def outputs(self, rows: Array) -> Tensor:
+        """The predictor's outputs [n, H] in these rows."""
+        return take_rows(self._columns[0], rows)
 
-    def clear(self) -> None:
-        self._size, self._by_state, self._by_step = 0, {}, {}
-
-    def take(self, rows: Tensor) -> Predictions:
-        rows = rows.to(self._model.device)
-        return tuple(column.index_select(0, rows) for column in self.columns)
+    def take(self, rows: Array) -> Predictions:
+        """A copy of the outputs and states in these rows."""
+        return tuple(take_rows(column, rows) for column in self._columns)
 
     def add(self, predictions: Predictions) -> list[int]:
-        first, self._size = self._size, self._size + predictions[0].shape[0]
-        if self._size > self.columns[0].shape[0]:
-            spare = (column.new_empty(2 * self._size - first + 256, *column.shape[1:]) for column in self.columns)
-            self.columns = tuple(torch.cat([c[:first], more]) for c, more in zip(self.columns, spare, strict=True))
-        for column, part in zip(self.columns, predictions, strict=True):
+        """Store `predictions`, and return the row of each."""
+        first = self._size
+        self._size += predictions[0].shape[0]
+        if self._size > self._columns[0].shape[0]:
+            self._grow(kept=first, rows=2 * self._size + 256)
+        for column, part in zip(self._columns, predictions, strict=True):
             column[first : self._size] = part
-        if not self._shares:
+        if not self._shares_states:
             return list(range(first, self._size))
         states = torch.cat([part.flatten(1) for part in predictions[1:]], 1).tolist()
-        return [self._by_state.setdefault(tuple(state), row) for row, state in enumerate(states, first)]
+        return [self._row_of_state.setdefault(tuple(state), row) for row, state in enumerate(states, first)]
 
     def extend(self, steps: list[int]) -> list[int]:
-        """The row after each step, ``row * vocab_size + label``, with one predictor call for all that are new."""
-        known = self._by_step
-        if new := list(dict.fromkeys(step for step in steps if step not in known)):
-            pairs = torch.from_numpy(np.array(np.divmod(new, self._model.vocab_size))).to(self._model.device)
-            rows, labels = pairs.unbind()
-            output, state = self._model.predict(labels, tuple(c.index_select(0, rows) for c in self.columns[1:]))
-            known.update(zip(new, self.add((output, *state)), strict=True))
+        """The row after each step, with one call of the predictor for all steps that it has not taken before.
+
+        A step is a row that reads a label, written as the one number ``row * vocab_size + label``.
+        """
+        known = self._row_after_step
+        try:
+            return [known[step] for step in steps]
+        except KeyError:
+            new_steps = list(dict.fromkeys(step for step in steps if step not in known))
+        rows, labels = np.divmod(new_steps, self._model.vocab_size)
+        state = tuple(take_rows(column, rows) for column in self._columns[1:])
+        output, state = self._model.predict(to_device(labels, self._device), state)
+        known.update(zip(new_steps, self.add((output, *state)), strict=True))
         return [known[step] for step in steps]
+
+    def is_full(self, rows_in_use: int) -> bool:
+        return self._size > max(CAPACITY, 4 * rows_in_use)
+
+    def keep_only(self, rows: Array) -> list[int]:
+        """Forget all other rows, and return the new numbers of these."""
+        kept = self.take(rows)
+        self._size = 0
+        self._row_of_state.clear()
+        self._row_after_step.clear()
+        return self.add(kept)
+
+    def _grow(self, kept: int, rows: int) -> None:
+        grown = tuple(column.new_empty(rows, *column.shape[1:]) for column in self._columns)
+        for new, old in zip(grown, self._columns, strict=True):
+            new[:kept] = old[:kept]
+        self._columns = grown

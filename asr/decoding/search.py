@@ -1,4 +1,4 @@
-"""What searches share: the three calls that reach a model, and how time advances."""
+"""The two interfaces of this package: what a search needs from a model, and what a caller gets from a search."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,7 +15,8 @@ from asr.decoding.fusion import Fusion
 State = tuple[Tensor, ...]
 Stream = TypeVar("Stream")
 
-MAX_SYMBOLS_LIMIT, BEAM_LIMIT = 100, 1_000
+MAX_SYMBOLS_LIMIT = 100
+BEAM_LIMIT = 1_000
 
 
 class SearchModel(Protocol):
@@ -38,15 +39,18 @@ class SearchModel(Protocol):
 
 
 class Search(ABC, Generic[Stream]):
-    """A stream is the state of one utterance. Any streams can advance together, by chunks of any length."""
+    """A stream is the state of one utterance. Any streams can advance together, by chunks of any length.
+
+    Threads may share a search, as long as each stream is used by one thread at a time.
+    """
 
     reads_ctc = False  # whether its frames are the CTC head's logits
     merge = "none: one alignment"  # how a result's score was summed
-    width = 1
+    width = 1  # the most results that a stream can have
 
     @abstractmethod
     def start(self, fusion: Fusion | None = None) -> Stream:
-        """`fusion` replaces a beam search's own scorers for this stream."""
+        """A new stream. `fusion` replaces a beam search's own scorers for this stream."""
 
     @abstractmethod
     def advance(self, streams: Sequence[Stream], chunks: Sequence[Tensor]) -> None:
@@ -54,13 +58,14 @@ class Search(ABC, Generic[Stream]):
 
     @abstractmethod
     def results(self, stream: Stream) -> list[Hypothesis]:
-        """Best first."""
+        """The hypotheses if the utterance ended here, best first. The stream can go on afterwards."""
 
-    def decode(self, utterances: Sequence[Tensor]) -> list[list[Hypothesis]]:
+    def decode(self, utterances: Sequence[Tensor], nbest: int | None = None) -> list[list[Hypothesis]]:
+        """The `nbest` best hypotheses, or all that the beam holds, for each utterance's frames [frames, H]."""
         streams = [self.start() for _ in utterances]
         if streams:
             self.advance(streams, utterances)
-        return [self.results(stream) for stream in streams]
+        return [self.results(stream)[:nbest] for stream in streams]
 
 
 def check_range(name: str, value: int, limit: int) -> int:

@@ -1,175 +1,179 @@
-"""Batched greedy and beam search, for every topology.
+"""The loop that greedy and beam search share, for every topology.
 
-Each hypothesis carries its next frame. A step scores those on a stream's earliest frame, for all streams in one
-joint call, and the predictor then reads all the new labels at once.
+Each hypothesis carries the next frame that it will read, since TDT and big blanks let hypotheses jump by different
+amounts. Those on a stream's earliest frame are *due*, and the others wait. One step, for all streams at once:
+
+1. The joint scores the due hypotheses.
+2. `decide`, which is all that differs between the searches, moves them on by a blank or a label.
+3. The predictor reads the labels that were written.
 """
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from asr.core.records import Hypothesis, Token
-from asr.decoding import kernels
-from asr.decoding.fusion import Fused, Fusion
-from asr.decoding.kernels import Array
-from asr.decoding.predictor_cache import Predictions, PredictorTable
+from asr.decoding.fusion import Fusion
+from asr.decoding.predictor_cache import PredictorCache, first_prediction
 from asr.decoding.search import MAX_SYMBOLS_LIMIT, Search, SearchModel, check_range
+from asr.decoding.state import Batch, Beam, Rules, empty_hypothesis
+from asr.decoding.transfers import Array, take_rows
 
 # Every so many frames, hypotheses that differ from the best in labels older than this are dropped. Variants of one
 # old word would otherwise fill the beam for good, and the word would never become stable.
 HORIZON = 512
 
 
-@dataclass(slots=True)
-class Beam:
-    """A stream between calls. It shares nothing that can change with any other."""
+class Scored(NamedTuple):
+    """What the model says of a step's n due rows, on its device."""
 
-    fusion: Fusion
-    position: tuple[int, ...]  # the fields of kernels.STREAM
-    hypotheses: Array  # best first; the three below are in the same order
-    predictions: Predictions
-    tokens: list[tuple[Token, ...]]
-    fused: list[Fused]
+    symbols: Tensor  # log-probabilities [n, labels + blanks]
+    durations: Tensor | None  # TDT's log-probabilities [n, durations]
+    predictor: Tensor  # the outputs [n, H] that the joint was given
 
-    @property
-    def received(self) -> int:
-        return self.position[3]
-
-    def keep(self, chosen: list[int]) -> None:
-        if len(chosen) < len(self.tokens):
-            self.hypotheses, self.predictions = self.hypotheses[chosen], tuple(p[chosen] for p in self.predictions)
-            self.tokens, self.fused = [self.tokens[i] for i in chosen], [self.fused[i] for i in chosen]
-            self.position = len(chosen), int(self.hypotheses["frame"].min()), *self.position[2:]
+    def host_durations(self) -> Array:
+        """A topology that predicts no durations has one class, which is certain."""
+        if self.durations is None:
+            return np.zeros((self.symbols.shape[0], 1), np.float32)
+        return self.durations.cpu().numpy()
 
 
-class Batch:
-    """Streams that advance together, as the kernels' arrays. The first nodes are the roots, one for each slot."""
+class _Ending(NamedTuple):
+    """The hypotheses with the same labels, summed."""
 
-    def __init__(self, beams: Sequence[Beam], chunks: Sequence[Tensor], width: int) -> None:
-        self.frames = torch.cat(list(chunks))
-        self.streams = np.array([beam.position for beam in beams], kernels.STREAM)
-        lengths = np.array([chunk.shape[0] for chunk in chunks])
-        self.streams["received"] += lengths
-        self.streams["origin"] = lengths.cumsum() - self.streams["received"]
-        self.flat = np.zeros(len(beams) * width, kernels.HYPOTHESIS)
-        self.beams, self.rows = self.flat.reshape(-1, width), self.flat["row"]
-        self.flat[self.alive()] = np.frombuffer(b"".join(beam.hypotheses.data for beam in beams), kernels.HYPOTHESIS)
-        self.flat["node"] = np.arange(len(self.flat))
-        self.nodes, self.used = np.zeros(32 * len(self.flat), kernels.NODE), len(self.flat)
-        self.nodes["parent"] = -1
-        self.fusions = [beam.fusion for beam in beams]
-        self.fuses = any(fusion.scores_labels for fusion in self.fusions)
-        self.fused = [fused for beam in beams for fused in (beam.fused + beam.fused[:1] * width)[:width]]  # by node
-
-    def alive(self) -> Array:
-        return np.flatnonzero(np.arange(self.beams.shape[1]) < self.streams["size"][:, None])
+    score: float
+    model: float
+    place: int  # in the beam, of the one with the likeliest alignment
+    best: float  # that alignment's score
 
 
 class TransducerSearch(Search[Beam]):
     def __init__(self, model: SearchModel, width: int, max_symbols: int, fusion: Fusion) -> None:
-        self.model, self.width, self.fusion, self.table = model, width, fusion, PredictorTable(model)
-        topology, limit = model.topology, check_range("max_symbols", max_symbols, MAX_SYMBOLS_LIMIT)
-        moves = np.array([(model.vocab_size, topology.label_step, limit, fusion.blank_penalty)], kernels.MOVES)[0]
-        self.moves = np.array(topology.blank_steps), np.array(topology.added_steps), moves
-        self._empty = np.array([(0, 0, 0, 0, 1, 0, -1, 0, 0, -1)], kernels.HYPOTHESIS)
-
-    def window(self, streams: int) -> int:
-        """How many frames a step scores for each hypothesis."""
-        return 1
+        self.model = model
+        self.width = width
+        self.fusion = fusion
+        self.rules = Rules(
+            moves=np.array(model.topology.moves),
+            vocab_size=model.vocab_size,
+            width=width,
+            max_symbols=check_range("max_symbols", max_symbols, MAX_SYMBOLS_LIMIT),
+            blank_penalty=float(fusion.blank_penalty),
+        )
+        self.first_prediction = first_prediction(model)
+        self._empty_hypothesis = empty_hypothesis()
+        # A call takes a cache out while it runs, so no two threads ever hold the same one.
+        self._idle_caches: SimpleQueue[PredictorCache] = SimpleQueue()
 
     @abstractmethod
-    def decide(self, batch: Batch, due: Array, symbols: Array, durations: Array, predictor: Tensor) -> int:
-        """Move the due hypotheses on. Returns how many nodes are then in use."""
+    def new_batch(self, beams: Sequence[Beam], chunks: Sequence[Tensor], cache: PredictorCache) -> Batch:
+        """A batch with the slots and the window that this search needs."""
+
+    @abstractmethod
+    def decide(self, batch: Batch, scored: Scored) -> None:
+        """Move the due hypotheses on. Each one that writes a label gets a `choice` other than NONE."""
 
     def start(self, fusion: Fusion | None = None) -> Beam:
         fusion = fusion or self.fusion
-        return Beam(fusion, (1, 0, 0, 0, 0), self._empty, self.table.start, [()], [fusion.start])
+        return Beam(
+            fusion=fusion,
+            received=0,
+            hypotheses=self._empty_hypothesis,
+            predictions=self.first_prediction,
+            tokens=[()],
+            fused=[fusion.start],
+        )
 
     @torch.inference_mode()
     def advance(self, streams: Sequence[Beam], chunks: Sequence[Tensor]) -> None:
-        pending = list(zip(streams, chunks, strict=True))
-        while pending := [(beam, chunk) for beam, chunk in pending if chunk.shape[0]]:
-            beams, parts, rest = [beam for beam, _ in pending], [], []
+        """Chunks are cut at each multiple of HORIZON, so that results do not depend on where the caller cut them."""
+        pending = [(beam, chunk) for beam, chunk in zip(streams, chunks, strict=True) if chunk.shape[0]]
+        while pending:
+            beams = [beam for beam, _ in pending]
+            parts = []
+            later = []
             for beam, chunk in pending:
                 room = HORIZON - beam.received % HORIZON
-                parts.append(chunk if chunk.shape[0] <= room else chunk[:room])
-                rest += [(beam, chunk[room:])] if chunk.shape[0] > room else []
-            self._run(beams, Batch(beams, parts, self.width))
+                if chunk.shape[0] <= room:
+                    parts.append(chunk)
+                else:
+                    parts.append(chunk[:room])
+                    later.append((beam, chunk[room:]))
+            self.search_chunks(beams, parts)
             for beam in beams:
                 if beam.received % HORIZON == 0:
-                    old = [token.label for token in beam.tokens[0] if token.start < beam.received - HORIZON]
-                    beam.keep([i for i, t in enumerate(beam.tokens) if [x.label for x in t[: len(old)]] == old])
-            pending = rest
+                    _drop_old_doubts(beam)
+            pending = later
 
-    def _run(self, beams: Sequence[Beam], batch: Batch) -> None:
-        model, table, window = self.model, self.table, self.window(len(beams))
-        batch.rows[batch.alive()] = table.add(tuple(map(torch.cat, zip(*(b.predictions for b in beams), strict=True))))
-        due = np.empty((3, len(batch.flat) * window), np.int64)
-        no_durations = np.zeros((due.shape[1], 1), np.float32)
-        while count := kernels.find_due(batch.streams, batch.beams, window, due):
-            frame_rows, predictor_rows = torch.from_numpy(due[:2, :count]).to(batch.frames.device).unbind()
-            predictor = table.columns[0].index_select(0, predictor_rows)
-            symbols, durations = model.topology.log_probs(
-                model.join(batch.frames.index_select(0, frame_rows), predictor)
-            )
-            if batch.used + len(batch.flat) > len(batch.nodes):
-                batch.nodes = np.resize(batch.nodes, 2 * len(batch.nodes))
-            added = no_durations if durations is None else durations.numpy(force=True)
-            first, batch.used = batch.used, self.decide(batch, due, symbols.numpy(force=True), added, predictor)
-            if batch.used > first:
-                slots, steps = kernels.predictor_steps(batch.flat, batch.nodes, first, batch.used, model.vocab_size)
-                batch.rows[slots] = table.extend(steps.tolist())
-            if table.is_full(len(batch.flat)):
-                needed = table.take(torch.from_numpy(batch.rows[batch.alive()]))
-                table.clear()
-                batch.rows[batch.alive()] = table.add(needed)
-        self._hand_back(beams, batch)
+    def search_chunks(self, beams: Sequence[Beam], chunks: Sequence[Tensor]) -> None:
+        """Take steps until every hypothesis has passed the end of its stream's chunk."""
+        try:
+            cache = self._idle_caches.get_nowait()
+        except Empty:
+            cache = PredictorCache(self.model, self.first_prediction)
+        batch = self.new_batch(beams, chunks, cache)
+        while rows := batch.find_due():
+            self.decide(batch, self._score(batch, rows))
+            batch.record_labels(self.rules.vocab_size)
+        batch.update_beams()
+        self._idle_caches.put(cache)
 
-    def _hand_back(self, beams: Sequence[Beam], batch: Batch) -> None:
-        alive, sizes = batch.flat[batch.alive()], batch.streams["size"].tolist()
-        leaves = alive["node"].copy()
-        path, ends, roots = kernels.trace(batch.nodes["parent"], leaves)
-        distinct, places = np.unique(path, return_inverse=True)  # a beam's hypotheses share most of their tokens
-        made = list(map(Token._make, zip(*(batch.nodes[f][distinct].tolist() for f in Token._fields), strict=True)))
-        tokens, bounds = tuple(map(made.__getitem__, places.tolist())), [0, *ends.tolist()]
-        slots, nodes = (roots % self.width).tolist(), (leaves if batch.fuses else roots).tolist()
-        parts = (part.split(sizes) for part in self.table.take(torch.from_numpy(alive["row"].copy())))
-        first = 0
-        for beam, position, *predictions in zip(beams, batch.streams.tolist(), *parts, strict=True):
-            own = range(first, first := first + position[0])
-            beam.position, beam.hypotheses, beam.predictions = position, alive[own.start : first], tuple(predictions)
-            beam.tokens = [beam.tokens[slots[i]] + tokens[bounds[i] : bounds[i + 1]] for i in own]
-            beam.fused = [batch.fused[nodes[i]] for i in own]
+    def _score(self, batch: Batch, rows: int) -> Scored:
+        encoder = take_rows(batch.frames, batch.arrays.due_frames[:rows])
+        predictor = batch.cache.outputs(batch.arrays.due_predictions[:rows])
+        symbols, durations = self.model.topology.log_probs(self.model.join(encoder, predictor))
+        return Scored(symbols, durations, predictor)
 
     def results(self, stream: Beam) -> list[Hypothesis]:
-        return [hypothesis for hypothesis, _ in self._ranked(stream)]
+        return [hypothesis for hypothesis, _ in _ranked(stream)[: self.width]]
 
     def settle(self, stream: Beam, now: bool = False) -> tuple[Token, ...]:
-        """Remove and return the tokens on which all hypotheses agree. With `now`, only the best is kept."""
+        """Remove and return the first tokens, on which all hypotheses agree. With `now`, only the best is kept."""
         if now:
-            stream.keep([self._ranked(stream)[0][1]])
-        agreed = stream.tokens[0]
-        if len(stream.tokens) > 1:
-            columns = zip(*stream.tokens, strict=False)
-            agreed = tuple(c[0] for c in takewhile(lambda c: len({token.label for token in c}) == 1, columns))
-        stream.tokens = [tokens[len(agreed) :] for tokens in stream.tokens]
-        return agreed
+            _, place = _ranked(stream)[0]
+            stream.keep([place])
+        best, *others = stream.tokens
+        agreed = min((_shared_length(best, other) for other in others), default=len(best))
+        stream.tokens = [tokens[agreed:] for tokens in stream.tokens]
+        return best[:agreed]
 
-    def _ranked(self, stream: Beam) -> list[tuple[Hypothesis, int]]:
-        """At the end, how far a last jump went no longer tells hypotheses apart."""
-        merged: dict[int, tuple[float, float, float, int]] = {}
-        for index, (score, model, best, _, key, *_) in enumerate(stream.hypotheses.tolist()):
-            if old := merged.get(key):
-                score, model = float(np.logaddexp(old[0], score)), float(np.logaddexp(old[1], model))
-                best, index = (best, index) if best > old[2] else old[2:]
-            merged[key] = score, model, best, index
-        ranked = [
-            (Hypothesis(stream.tokens[index], stream.fusion.scores(stream.fused[index], score, model)), index)
-            for score, model, _, index in merged.values()
-        ]
-        return sorted(ranked, key=lambda pair: -pair[0].score) if len(ranked) > 1 else ranked
+
+def _shared_length(first: Sequence[Token], second: Sequence[Token]) -> int:
+    """For how many tokens the two begin with the same labels."""
+    for index, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one.label != other.label:
+            return index
+    return min(len(first), len(second))
+
+
+def _drop_old_doubts(beam: Beam) -> None:
+    """Keep the hypotheses that agree with the best one on all labels from before the last HORIZON frames."""
+    old = [token for token in beam.tokens[0] if token.start < beam.received - HORIZON]
+    beam.keep([place for place, tokens in enumerate(beam.tokens) if _shared_length(old, tokens) == len(old)])
+
+
+def _ranked(beam: Beam) -> list[tuple[Hypothesis, int]]:
+    """The results, best first, each with its place in the beam.
+
+    At the end it no longer matters how far a last jump went, so hypotheses with the same labels are summed.
+    """
+    endings: dict[int, _Ending] = {}
+    columns = [beam.hypotheses[name].tolist() for name in ("key", "score", "model", "best")]
+    for place, (key, score, model, best) in enumerate(zip(*columns, strict=True)):
+        ending = _Ending(score, model, place, best)
+        if other := endings.get(key):
+            likelier = ending if best > other.best else other
+            ending = likelier._replace(
+                score=float(np.logaddexp(other.score, score)), model=float(np.logaddexp(other.model, model))
+            )
+        endings[key] = ending
+
+    results = []
+    for ending in endings.values():
+        scores = beam.fusion.final_scores(beam.fused[ending.place], ending.score, ending.model)
+        results.append((Hypothesis(beam.tokens[ending.place], scores), ending.place))
+    return sorted(results, key=lambda result: -result[0].score)

@@ -45,8 +45,11 @@ class Hotwords:
             self.phrases |= {phrase} - {""}
         self.prefixes = {phrase[:end] for phrase in self.phrases for end in range(len(phrase) + 1)} | {""}
 
-    def step(self, state: State, label: int) -> tuple[float, State]:
+    def step(self, state: State, label: int, heard: bool) -> tuple[float, State]:
         return self._read(state, self.pieces[label])
+
+    def promise(self, state: object) -> float:
+        return 0.0
 
     def finish(self, state: State) -> float:
         gain, after = self._read(state, " ")

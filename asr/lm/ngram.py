@@ -81,8 +81,11 @@ class PieceScorer:
     def __init__(self, model: NGram, tokenizer: Tokenizer) -> None:
         self.model, self.pieces, self.start = model, tokenizer.pieces, model.start
 
-    def step(self, state: History, label: int) -> tuple[float, History]:
+    def step(self, state: History, label: int, heard: bool) -> tuple[float, History]:
         return self.model.score(state, self.pieces[label])
+
+    def promise(self, state: object) -> float:
+        return 0.0
 
     def finish(self, state: History) -> float:
         return self.model.score(state, END)[0]
@@ -104,8 +107,11 @@ class WordScorer:
         self.ahead = {word[:end]: model.log_probs[word] for word in ranked for end in range(1, len(word) + 1)}
         self.ahead[""] = 0.0
 
-    def step(self, state: tuple[History, str], label: int) -> tuple[float, tuple[History, str]]:
+    def step(self, state: tuple[History, str], label: int, heard: bool) -> tuple[float, tuple[History, str]]:
         return self._read(state, self.pieces[label])
+
+    def promise(self, state: object) -> float:
+        return 0.0
 
     def finish(self, state: tuple[History, str]) -> float:
         gain, (history, _) = self._read(state, " ")

@@ -1,3 +1,3 @@
-# Greedy search with no host synchronisation, replayed as a CUDA graph. It has not yet run on a GPU.
+# What `greedy` is on a GPU, on any device: steps of fixed shapes, which CUDA replays as a graph.
 _target_: asr.decoding.GraphGreedySearch
 max_symbols: 10 # labels per frame

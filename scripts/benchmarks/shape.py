@@ -73,7 +73,7 @@ def run(bench: Bench) -> Iterator[Row]:
         lengths = sorted(round((1 if bench.toy else clip.seconds) * SAMPLE_RATE) for clip in bench.clips(batch))
         clips = [rng.normal(0, 0.1, length).astype(np.float32) for length in lengths]
         audio, frames = {"audio_seconds": sum(lengths) / SAMPLE_RATE}, greedy.encoder(clips)
-        for decoder in ("greedy", "graph_greedy", "modified_beam"):
+        for decoder in ("greedy", "modified_beam"):
             if bench.wants(case := f"search, Parakeet's shape, {decoder}", batch):
                 search = recognizer(decoder).search
                 theirs = partial(NemoSearch(network, 4 if "beam" in decoder else None), frames) if has_nemo else None

@@ -1,6 +1,8 @@
 import itertools
 import math
+import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -119,6 +121,24 @@ def test_chunked_and_batched_search_equals_whole_and_alone(topology, kind, predi
         assert [result.score for result in results] == pytest.approx([result.score for result in expected], abs=1e-3)
 
 
+@pytest.mark.parametrize("kind", [GreedySearch, GraphGreedySearch, BeamSearch])
+def test_threads_that_share_a_search_get_what_one_thread_gets(kind, monkeypatch):
+    monkeypatch.setattr(predictor_cache, "CAPACITY", 3)
+    model, utterances = RandomModel(TDT, predictor=LSTMPredictor), torch.randn(8, 20, 8)
+    expected = [timed(results[0]) for results in kind(model).decode(utterances)]
+    search, join = kind(model), model.join
+    model.join = lambda *pair: time.sleep(1e-5) or join(*pair)  # so that the threads take turns within a call
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(lambda frames: timed(search.decode([frames])[0][0]), utterances))
+    assert found == expected
+
+
+def test_each_call_chooses_how_many_results_it_gets():
+    search, frames = BeamSearch(RandomModel(Topology()), 4), torch.randn(9, 8)
+    (whole,) = search.decode([frames])
+    assert len(whole) == 4 and [*map(timed, search.decode([frames], nbest=2)[0])] == [*map(timed, whole[:2])]
+
+
 def test_a_stateless_predictor_runs_once_for_each_context():
     model = RandomModel(Topology(), 2)
     results = BeamSearch(model, 8).decode([torch.randn(300, 8)] * 4)
@@ -127,7 +147,7 @@ def test_a_stateless_predictor_runs_once_for_each_context():
 
 
 @pytest.mark.parametrize("kind", [GreedySearch, BeamSearch])
-def test_case_18_duration_zero_still_ends(kind):
+def test_a_search_ends_even_if_every_duration_is_zero(kind):
     model = ScriptedModel(TDT)
     labels, blanks = kind(model, max_symbols=3).decode([model.frames(*[(0, 0)] * 4), model.frames(*[(2, 0)] * 4)])
     assert [token.start for token in labels[0].tokens] == [0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3]
@@ -135,13 +155,13 @@ def test_case_18_duration_zero_still_ends(kind):
 
 
 @pytest.mark.parametrize("kind", [GreedySearch, BeamSearch])
-def test_case_19_the_cap_adds_nothing_to_a_jump(kind):
+def test_the_cap_adds_nothing_to_a_jump(kind):
     model = ScriptedModel(TDT)
     (results,) = kind(model, max_symbols=1).decode([model.frames(*[(1, 2)] * 6)])
     assert [token.start for token in results[0].tokens] == [0, 2, 4]
 
 
-def test_case_20_one_tdt_path_has_the_same_times_in_every_search():
+def test_one_tdt_path_has_the_same_times_in_every_search():
     model = ScriptedModel(TDT)
     frames = model.frames((2, 2), (0, 1), (0, 3), (1, 1), (1, 1), (1, 1), (2, 1), (0, 2), (1, 1), (1, 3))
     for search in (GreedySearch(model), BeamSearch(model)):

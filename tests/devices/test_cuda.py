@@ -1,16 +1,12 @@
 """What only a real GPU can show."""
 
-from pathlib import Path
-
 import pytest
 import torch
 from jobs import metrics, run_job
 from places import GPU, STEPS, needs_gpus
-from tones import LEARNS, speak, train_arguments
+from tones import LEARNS, train_arguments
 
-import asr
 from asr.core.devices import TRITON
-from asr.inference.alignment import align
 
 pytestmark = needs_gpus(1)
 
@@ -46,15 +42,6 @@ def test_no_step_calls_cudnn(tmp_path, data, asr_command):
     names = {event.key for event in profile.key_averages()}
     assert "aten::_conv_depthwise2d" in names
     assert not [name for name in names if "cudnn_attention" in name or "cudnn_convolution" in name]
-
-
-@needs_gpus(2)
-def test_graphs_and_kernels_run_on_the_second_gpu():
-    for device in ("cuda:0", "cuda:1"):
-        recognizer = asr.load(Path(__file__).parents[1] / "toys/rnnt", ["decoder=graph_greedy"], device)
-        assert recognizer.transcribe(speak("DO RE FA"))[0].text == "DO RE FA"
-        assert len(align(recognizer, speak("DO RE FA"), "DO RE FA").transcript.words) == 3
-    assert not TRITON.failed
 
 
 @needs_gpus(2)

@@ -29,7 +29,7 @@ TOKENIZER = Tokenizer.train([*SENTENCES, "AB, BA. Z"], "bpe", 24)
 def whole(scorer, text):
     state, total = scorer.start, 0.0
     for label in TOKENIZER.encode([text])[0]:
-        gain, state = scorer.step(state, label)
+        gain, state = scorer.step(state, label, True)
         total += gain
     return total + scorer.finish(state)
 
@@ -43,8 +43,11 @@ def built(folder, order, tokenizer=None, sentences=SENTENCES):
 class Bigram:
     start = 0
 
-    def step(self, state, label):
+    def step(self, state, label, heard=True):
         return math.sin(3 * state + label) * 2, label + 1
+
+    def promise(self, state):
+        return 0.0
 
     def finish(self, state):
         return -state / 3
@@ -101,7 +104,7 @@ def test_ctc_search_fuses_too():
 @pytest.mark.parametrize("kind", [BeamSearch, CtcBeamSearch])
 def test_fusion_comes_before_pruning_and_each_stream_has_its_own(kind):
     class Prefers(Bigram):
-        def step(self, state, label):
+        def step(self, state, label, heard=True):
             return 50.0 * (label == 6), 0
 
     search, frames = kind(RandomModel(Topology(), 9), 1), torch.randn(5, 8 if kind is BeamSearch else 10)

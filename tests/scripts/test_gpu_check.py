@@ -40,7 +40,10 @@ def packed(tmp_path_factory, tone_source):
     [
         ("a", ["tests of the kernels | passed", "tests of the jobs | passed"]),
         ("b", ["the demo | passed", "resuming from OUT/b/an4", "relative difference from PyTorch"]),
-        ("c", ["; torchaudio ", "; transformers + ", "graph_greedy", "2 of 2 equal", "Self CPU", "against Triton off"]),
+        (
+            "c",
+            ["; torchaudio ", "; transformers + ", ", greedy", "2 of 2 equal", "Self CPU", "against Triton off"],
+        ),
         ("d", ["train-clean-5: 96 utterances", "3 steps", "dev-clean WER"]),
     ],
 )
@@ -88,4 +91,5 @@ def test_a_step_and_each_search_are_counted(tmp_path):
     rows = {row["case"].partition(", ")[2]: row for row in json.loads((tmp_path / "counts.json").read_text())}
     assert len(rows) == 7 and all(row["operators"] > 0 and row["waits"] > 0 for row in rows.values())
     assert rows["librispeech_960_rnnt"]["operators"] > 500 and rows["librispeech_960_rnnt"]["waits"] <= 12
-    assert rows["graph_greedy"]["waits"] < 0.5 < min(rows["greedy"]["waits"], rows["modified_beam"]["waits"])
+    assert rows["greedy"]["all_waits"] == {"_to_copy": rows["greedy"]["steps"] // 16}
+    assert rows["modified_beam"]["waits"] <= 1
