@@ -1,5 +1,5 @@
 defaults:
-  - train_schema # types and ranges, from asr/schema
+  - train_schema # types and ranges, from asr/settings/schema.py
   - _self_
   - model: transducer
   - loss: pruned_rnnt
@@ -15,7 +15,7 @@ seed: 0
 run:
   dir: ??? # checkpoints, logs and the finished model
   max_bad_steps: 10 # this many skipped steps in a row stop the job
-  compile: null # true, or a back end's name, runs the encoder's blocks through torch.compile
+  compile: null # torch.compile for the encoder's blocks: true, a back end's name, or null for long runs on a GPU; false also turns off CUDA graphs
   recompute: false # activation checkpointing: the encoder's blocks run twice and keep far less
 
 finetune: # a new run that starts from another model's weights

@@ -12,21 +12,23 @@ from pathlib import Path
 
 import torch
 from benchmarks.peer_models import NemoModel
-from omegaconf import DictConfig
 from torch.optim.swa_utils import AveragedModel
 
 from asr.core.records import Utterance
 from asr.data.augment import WaveformAugment
+from asr.data.batch_source import Share
 from asr.data.batches import BatchOrder
 from asr.data.corpus import Corpus
 from asr.data.loading import BatchReader
 from asr.decoding import GreedySearch
 from asr.scoring import score
-from asr.settings.compose import compose
+from asr.settings.compose import train_settings
+from asr.settings.schema import Train
 from asr.text.tokenizer import Tokenizer
-from asr.training.feed import Feed, make_tokenizer, read_splits
+from asr.training.loader import Sampler, make_loader
 from asr.training.optim import Schedule
-from asr.training.step import training_setup
+from asr.training.step import training_device, training_precision
+from asr.training.training_set import TrainingSet, make_tokenizer, read_splits
 from asr.training.validation import dev_subset
 
 
@@ -37,19 +39,21 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, required=True, help="of training, not counting dev WER")
     parser.add_argument("--checks", type=int, default=10, help="how often dev WER is measured")
     arguments = parser.parse_intermixed_args()
-    config = compose("train", ["optim=adamw", *arguments.overrides, f"run.dir={arguments.out}"])
+    config = train_settings(["optim=adamw", *arguments.overrides, f"run.dir={arguments.out}"])
     corpus = Corpus(Path(config.data.dir))
     utterances = read_splits(corpus, config.data.train, "train")
-    feed = Feed(config, utterances, make_tokenizer(config.tokenizer, utterances))
+    data = TrainingSet(config, utterances, make_tokenizer(config.tokenizer, utterances))
     dev = dev_subset(read_splits(corpus, config.data.dev, "dev"), config.trainer.limit_val_batches)
     arguments.out.mkdir(parents=True, exist_ok=True)
-    train(config, feed, dev, arguments.minutes * 60, arguments.checks, arguments.out / "metrics.csv")
+    train(config, data, dev, arguments.minutes * 60, arguments.checks, arguments.out / "metrics.csv")
 
 
-def train(config: DictConfig, feed: Feed, dev: list[Utterance], seconds: float, checks: int, log: Path) -> None:
+def train(config: Train, data: TrainingSet, dev: list[Utterance], seconds: float, checks: int, log: Path) -> None:
     torch.manual_seed(config.seed)
-    optim, (device, precision) = config.optim, training_setup(config.trainer)
-    model = result = NemoModel(config, feed.tokenizer.size, device).to(device)
+    optim = config.optim
+    device = training_device(config.trainer)
+    precision = training_precision(config.trainer)
+    model = result = NemoModel(config, data.tokenizer.size, device).to(device)
     groups = [
         {
             "params": [p for p in model.parameters() if (p.ndim > 1) == decays],
@@ -59,7 +63,7 @@ def train(config: DictConfig, feed: Feed, dev: list[Utterance], seconds: float, 
     ]
     optimizer, schedule = torch.optim.AdamW(groups, betas=optim.betas, fused=True), Schedule(optim.warmup, optim.decay)
     average = AveragedModel(model, use_buffers=True)
-    batches = (batch for epoch in itertools.count() for batch in feed.loader(epoch, 0, 0, 1, 1, 0))
+    batches = (batch for epoch in itertools.count() for batch in make_loader(Sampler(data, epoch, 0, Share(0, 1, 1))))
     spent, step, checked, losses = 0.0, 0, 0, []
     with log.open("w", buffering=1) as file:
         table = csv.writer(file, lineterminator="\n")
@@ -73,7 +77,7 @@ def train(config: DictConfig, feed: Feed, dev: list[Utterance], seconds: float, 
                 loss = model(batch, band=config.loss.band, warm=min(done / config.loss.warmup, 1.0)) * batch.weights[0]
             loss.backward()
             torch.nn.utils.clip_grad_norm_(
-                model.parameters(), config.trainer.gradient_clip_val, error_if_nonfinite=True
+                model.parameters(), config.trainer.gradient_clip_val or torch.inf, error_if_nonfinite=True
             )
             optimizer.step()
             optimizer.zero_grad()
@@ -83,7 +87,7 @@ def train(config: DictConfig, feed: Feed, dev: list[Utterance], seconds: float, 
             losses.append(loss.item())
             spent, step = spent + time.perf_counter() - began, step + 1
             if (due := int(spent / seconds * checks)) > checked:
-                figures = step / len(feed.plan(0).batches), sum(losses) / len(losses), wer(result, feed.tokenizer, dev)
+                figures = step / data.epoch_length(0), sum(losses) / len(losses), wer(result, data.tokenizer, dev)
                 table.writerow([step, *(f"{figure:.6g}" for figure in (*figures, spent))])
                 checked, losses = due, []
 

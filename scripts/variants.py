@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from omegaconf import DictConfig, OmegaConf
 
+from asr import accelerate
 from asr.audio.reading import read_utterance
 from asr.core.files import read_text, write_json
 from asr.core.markdown import markdown_table
 from asr.core.records import Utterance
+from asr.data.batch_source import Share
 from asr.data.corpus import Corpus
 from asr.decoding import GreedySearch
 from asr.inference import Recognizer
@@ -28,13 +29,15 @@ from asr.inference.options import Options
 from asr.models import Transducer
 from asr.scoring import score
 from asr.scoring.transcripts import write_transcripts
-from asr.settings.compose import compose, instantiate, plain
+from asr.settings.compose import compose, instantiate, plain, train_settings
+from asr.settings.schema import Train
 from asr.store import open_model
 from asr.text.tokenizer import Tokenizer
 from asr.training import finetune
-from asr.training.feed import Feed, read_splits
+from asr.training.loader import Sampler, make_loader
 from asr.training.memory import AUTOCAST, peak_bytes
-from asr.training.step import batch_losses, cached_losses, training_setup
+from asr.training.step import batch_losses, cached_losses, training_device, training_precision
+from asr.training.training_set import TrainingSet, read_splits
 
 VARIANTS = {
     "CTC": "loss=ctc loss.ctc_weight=1",
@@ -87,16 +90,16 @@ def main() -> None:
 
 
 def measure(run: Path, split: str) -> dict[str, Any]:
-    config: Any = OmegaConf.load(run / "train.yaml")
+    config = train_settings([str(run / "train.yaml")])
     stored, corpus = open_model(run), Corpus(Path(config.data.dir))
     network, tokenizer, utterances = stored.build(), stored.tokenizer, corpus.read(split)
-    network.to(training_setup(config.trainer)[0])
+    network.to(training_device(config.trainer))
     *_, last = csv.DictReader(read_text(run / "metrics.csv").splitlines())
     row = {"minutes": float(last["training_seconds"]) / 60, "megabytes": step_bytes(config, network, tokenizer) / 1e6}
 
     frozen = finetune.cached_encoder(network, config)
     options = Options(precision=frozen.precision, cache_dir=config.finetune.cache) if frozen else None
-    network.for_inference()
+    accelerate.for_inference(network)
     greedy, beam = (
         Recognizer(network, tokenizer, plain(compose("decode", [f"decoder={name}"]).decoder), own)
         for name, own in (("greedy", options), ("modified_beam", None))
@@ -110,17 +113,17 @@ def measure(run: Path, split: str) -> dict[str, Any]:
         row[f"{name}_rtfx"] = audio / (time.perf_counter() - began)
         row[name] = score({utterance.id: utterance.text for utterance in utterances}, texts).as_dict()  # type: ignore[assignment]
         write_transcripts(run / f"{split}.{name}.tsv", texts)
-    if network.topology.kind != "ctc":
+    if network.topology.has_joint:
         decode(counter := CountingSearch(network), frames, utterances, tokenizer)
         row["calls_per_second"] = counter.calls / audio
     return row
 
 
-def step_bytes(config: DictConfig, network: Transducer, tokenizer: Tokenizer) -> int:
+def step_bytes(config: Train, network: Transducer, tokenizer: Tokenizer) -> int:
     """The most that tensors add in the steps that a run takes first, which are its most demanding."""
-    finetune.freeze(network.train(), config.finetune.freeze)
-    feed = Feed(config, read_splits(Corpus(Path(config.data.dir)), config.data.train, "train"), tokenizer)
-    frozen, dtype = finetune.cached_encoder(network, config), AUTOCAST.get(training_setup(config.trainer)[1])
+    finetune.freeze(accelerate.for_training(network.train()), config.finetune.freeze)
+    data = TrainingSet(config, read_splits(Corpus(Path(config.data.dir)), config.data.train, "train"), tokenizer)
+    frozen, dtype = finetune.cached_encoder(network, config), AUTOCAST.get(training_precision(config.trainer))
     losses: Any = cached_losses if frozen else batch_losses
 
     def step(batch: Any) -> None:
@@ -131,7 +134,7 @@ def step_bytes(config: DictConfig, network: Transducer, tokenizer: Tokenizer) ->
             )
         parts.total.sum().backward()
 
-    batches = zip(range(3), feed.loader(0, 0, 0, 1, 1, 0), strict=False)
+    batches = zip(range(3), make_loader(Sampler(data, 0, 0, Share(0, 1, 1))), strict=False)
     return max(peak_bytes(lambda batch=batch: step(batch), network.device) for _, batch in batches)  # type: ignore[misc]
 
 

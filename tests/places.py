@@ -22,6 +22,8 @@ STAND_IN = Place(str(DEVICE), f"trainer.accelerator={DEVICE.type}", standing_in)
 WITH_TRITON = STAND_IN._replace(use=partial(standing_in, triton=True))
 GPU = Place("cuda:0", "trainer.accelerator=cuda", nullcontext)
 
+interpreted = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU runs the real kernels")
+
 
 def needs_gpus(count):
     return pytest.mark.skipif(torch.cuda.device_count() < count, reason=f"needs {count} GPU(s)")

@@ -66,6 +66,11 @@ class Topology:
         """The classes of the duration head. A topology without one always adds 0."""
         return self.durations if self.kind == "tdt" else (0,)
 
+    @property
+    def has_joint(self) -> bool:
+        """False for CTC, whose model is an encoder and one linear head."""
+        return self.kind != "ctc"
+
     @cached_property
     def moves(self) -> tuple[tuple[int, ...], ...]:
         """How many frames a decision advances: one row for each kind of symbol, one column for each duration class.

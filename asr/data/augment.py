@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from asr.audio.reading import Samples, read_audio
+from asr.core.devices import upload
 from asr.core.records import SAMPLE_RATE, Utterance
 
 KNOTS = 6
@@ -60,19 +61,21 @@ class SpecAugment:
         return replace(self, frequency_width=grown * self.frequency_width, time_width=grown * self.time_width)
 
     def __call__(self, features: Tensor, lengths: Tensor) -> Tensor:
-        """Zero parts of normalised `features` [B, T, bins]. Masks come from the host's random generator."""
+        """Zero parts of normalised `features` [B, T, bins]. Every random number comes from the host's generator."""
         batch, frames, bins = features.shape
+        device = features.device
         if self.warp:
-            source = (torch.arange(bins) + self.warp * _curves(batch, bins)).clamp(0, bins - 1)
-            shares = (1 - (source[:, None] - torch.arange(bins)[:, None]).abs()).relu()
-            with torch.autocast(features.device.type, enabled=False):
-                features = features @ shares.to(features, non_blocking=True)
+            band = torch.arange(bins, device=device)
+            source = (band + self.warp * upload(_curves(batch, bins), device)).clamp(0, bins - 1)
+            shares = (1 - (source[:, None] - band[:, None]).abs()).relu()  # [B, bins, bins], for interpolation
+            with torch.autocast(device.type, enabled=False):
+                features = features @ shares
         if self.colour:
-            features = features + self.colour * _curves(batch, bins)[:, None].to(features, non_blocking=True)
-        keep_bins = _keep(torch.full((batch,), bins), bins, self.frequency_masks, self.frequency_width / bins)
-        keep_frames = _keep(lengths, frames, self.time_masks, self.time_width)
-        keep_bins, keep_frames = (keep.to(features, non_blocking=True) for keep in (keep_bins, keep_frames))
-        return (features * keep_bins[:, None]).mul_(keep_frames[..., None])
+            features = features + upload(self.colour * _curves(batch, bins), device)[:, None]
+        bin_masks = _draw_masks(torch.full((batch,), bins), self.frequency_masks, self.frequency_width / bins)
+        frame_masks = _draw_masks(lengths, self.time_masks, self.time_width)
+        features = features * _unmasked(bin_masks, bins, device)[:, None]
+        return features.mul_(_unmasked(frame_masks, frames, device)[..., None])
 
 
 def _curves(batch: int, bins: int) -> Tensor:
@@ -80,10 +83,16 @@ def _curves(batch: int, bins: int) -> Tensor:
     return F.interpolate(torch.rand(batch, 1, KNOTS) * 2 - 1, bins, mode="linear", align_corners=True)[:, 0]
 
 
-def _keep(lengths: Tensor, size: int, masks: int, share: float) -> Tensor:
-    """[B, size], false under `masks` spans, each up to `share` of the row's length and inside it."""
+def _draw_masks(lengths: Tensor, masks: int, share: float) -> Tensor:
+    """Starts and ends [2, B, masks, 1] of spans inside each length, each up to `share` of it."""
     lengths = lengths[:, None, None]
     width = (torch.rand(len(lengths), masks, 1) * (lengths * share + 1)).floor()
     start = (torch.rand(len(lengths), masks, 1) * (lengths - width + 1)).floor()
-    position = torch.arange(size)
-    return ~((position >= start) & (position < start + width)).any(1)
+    return torch.stack([start, start + width])
+
+
+def _unmasked(masks: Tensor, size: int, device: torch.device) -> Tensor:
+    """[B, size]: 0 under the `masks`, and 1 elsewhere."""
+    start, end = upload(masks, device)
+    position = torch.arange(size, device=device)
+    return (~((position >= start) & (position < end)).any(1)).float()

@@ -30,6 +30,10 @@ class Batching:
     seed: int
     whole_steps: bool = False  # whether a batch is all that one optimiser step sees
 
+    def batches_per_step(self, slots: int) -> int:
+        """How many batches a step consumes, when the ranks and accumulated batches make `slots` in all."""
+        return 1 if self.whole_steps else slots
+
 
 class BatchOrder(NamedTuple):
     """All that a loader worker needs to build one batch."""
@@ -49,8 +53,10 @@ class EpochPlan:
         batching: Batching,
         epoch: int,
     ) -> None:
-        self._utterances, self._tokens, self._key = utterances, tokens, (batching.seed, epoch)
-        self._whole_steps = batching.whole_steps
+        self._utterances = utterances
+        self._tokens = tokens
+        self._batching = batching
+        self._key = batching.seed, epoch
         rng = np.random.default_rng(self._key)
         self._speeds = rng.choice(batching.speeds, len(durations))
         seconds = durations / self._speeds
@@ -67,10 +73,6 @@ class EpochPlan:
         """The labels of the batch that has most, padding included."""
         return max(len(batch) * int(self._tokens[batch].max()) for batch in self.batches)
 
-    def batches_per_step(self, slots: int) -> int:
-        """How many of `batches` a step consumes, when the ranks and accumulated batches make `slots` in all."""
-        return 1 if self._whole_steps else slots
-
     def orders(self, consumed: int, rank: int, ranks: int, accumulate: int) -> Iterator[BatchOrder]:
         """One rank's batches after the first `consumed`, `accumulate` for each step.
 
@@ -78,16 +80,16 @@ class EpochPlan:
         one more for each utterance. A slot for which a step has nothing left gets a filler of weight 0.
         """
         slots = ranks * accumulate
-        taken = self.batches_per_step(slots)
+        taken = self._batching.batches_per_step(slots)
         for first in range(consumed, len(self.batches), taken):
             parts = self.batches[first : first + taken]
-            if self._whole_steps:
+            if self._batching.whole_steps:
                 parts = [parts[0][slot::slots] for slot in range(min(slots, len(parts[0])))]
             weight = slots / sum(int(self._tokens[part].sum()) + len(part) for part in parts)
             for slot in range(rank, slots, ranks):
                 is_filler = slot >= len(parts)
                 part = parts[0][:1] if is_filler else parts[slot]
-                place = (first, slot) if self._whole_steps else (first + slot,)
+                place = (first, slot) if self._batching.whole_steps else (first + slot,)
                 yield BatchOrder(
                     utterances=[self._utterances[index] for index in part],
                     speeds=self._speeds[part].tolist(),

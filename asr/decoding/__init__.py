@@ -24,7 +24,7 @@ __all__ = [
 
 def greedy_search(model: SearchModel, max_symbols: int) -> Search:
     """The greedy search that suits the model's topology and device."""
-    if model.topology.kind == "ctc":
+    if not model.topology.has_joint:
         return CtcGreedySearch(model)
     if model.device.type == "cpu":
         return GreedySearch(model, max_symbols)
@@ -33,6 +33,6 @@ def greedy_search(model: SearchModel, max_symbols: int) -> Search:
 
 def beam_search(model: SearchModel, beam: int, max_symbols: int, fusion: Fusion | None = None) -> Search:
     """The beam search that suits the model's topology."""
-    if model.topology.kind == "ctc":
+    if not model.topology.has_joint:
         return CtcBeamSearch(model, beam, fusion)
     return BeamSearch(model, beam, max_symbols, fusion)

@@ -42,7 +42,7 @@ def export(
     """
     outputs = claim_export(out, Path(model.source), replace)
     network = model.build()
-    if network.topology.kind == "ctc":
+    if not network.topology.has_joint:
         raise InputError(f"{model.source} is a CTC model, and export writes a transducer's three graphs")
     chunk = chunk_frames(network, chunk_ms) if chunk_ms or (network.chunks and chunk_ms is None) else 0
     obstacle = sherpa_obstacle(network, chunk)

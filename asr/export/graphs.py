@@ -2,8 +2,6 @@
 
 import shutil
 import warnings
-from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
 import onnx
@@ -11,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from asr.models import Transducer
-from asr.models.cache import Cache
+from asr.models.cache import FRAMES_DONE, KEYS, Cache, StreamState
 
 GRAPHS = ("encoder.onnx", "decoder.onnx", "joiner.onnx")
 LARGE_WEIGHTS, ONE_FILE_BYTES = "encoder.weights", 1_900_000_000  # a protobuf file holds 2 GB
@@ -36,18 +34,29 @@ class StreamingEncoderGraph(Graph):
     def forward(
         self, features: Tensor, lengths: Tensor, keys: Tensor, rest: Tensor, done: Tensor
     ) -> tuple[Tensor, ...]:
-        likes = self.network.initial_cache(1)[1::2]
-        parts = rest.flatten(1).split([int(like.numel()) for like in likes], 1)
-        last, *inputs = (part.reshape(-1, *like.shape[1:]) for part, like in zip(parts, likes, strict=True))
-        cache = Cache([done, last, *chain(*zip(keys.unbind(1), inputs, strict=True))])
+        empty = self.network.initial_cache(1)
+        key_names, other_names = _names_by_place(empty)
+        state = {FRAMES_DONE: done} | dict(zip(key_names, keys.unbind(1), strict=True))
+        parts = rest.flatten(1).split([int(empty[name].numel()) for name in other_names], 1)
+        for name, part in zip(other_names, parts, strict=True):
+            state[name] = part.reshape(-1, *empty[name].shape[1:])
+        cache = Cache(state)
         frames = self.network.encode_chunk(features.transpose(1, 2), lengths, cache)
-        lengths = (lengths + self.network.subsampling - 1) // self.network.subsampling
-        return frames.transpose(1, 2), lengths, *in_layout(cache.parts)
+        return frames.transpose(1, 2), self.network.encoder.output_length(lengths), *in_layout(cache.state)
 
 
-def in_layout(cache: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-    rest = torch.cat([part.flatten(1) for part in cache[1::2]], 1)
-    return torch.stack(tuple(cache[2::2]), 1), rest[:, None, None], cache[0]
+def in_layout(state: StreamState) -> tuple[Tensor, Tensor, Tensor]:
+    """A stream's `state` as the layout's three caches."""
+    key_names, other_names = _names_by_place(state)
+    keys = torch.stack([state[name] for name in key_names], 1)
+    rest = torch.cat([state[name].flatten(1) for name in other_names], 1)
+    return keys, rest[:, None, None], state[FRAMES_DONE]
+
+
+def _names_by_place(state: StreamState) -> tuple[list[str], list[str]]:
+    """The names that go into the layout's first cache, and those that go into its second."""
+    key_names = [name for name in state if name.endswith(KEYS)]
+    return key_names, [name for name in state if name not in (*key_names, FRAMES_DONE)]
 
 
 class DecoderGraph(Graph):

@@ -11,7 +11,7 @@ from asr.audio.reading import Samples
 from asr.core.errors import InputError
 from asr.core.records import MIN_SAMPLES, SAMPLE_RATE
 from asr.inference.encoding import Network, in_precision
-from asr.models.cache import SharedCache
+from asr.models.cache import FRAMES_DONE, SharedCache
 from asr.models.frontend import HOP, LEAD, WINDOW
 
 USUAL_CHUNK_MS, MAX_CHUNK_MS = 320, 10_000
@@ -78,10 +78,10 @@ class ChunkEncoder:
     @torch.inference_mode()
     def start(self) -> Intake:
         if not self.free:
-            size = len(self.caches[0])
+            size = len(self.caches[FRAMES_DONE])
             more = self.network.initial_cache(size // 2 + 1, self.frames)
-            self.caches = tuple(map(torch.cat, zip(self.caches, more, strict=True)))
-            self.free += range(size, len(self.caches[0]))
+            self.caches = {name: torch.cat([part, more[name]]) for name, part in self.caches.items()}
+            self.free += range(size, len(self.caches[FRAMES_DONE]))
         self.free.remove(slot := min(self.free))  # so that live streams stay neighbours
         intake = Intake(slot)
         weakref.finalize(intake, self.free.append, intake.slot)
@@ -95,7 +95,7 @@ class ChunkEncoder:
         size = -(-len(intakes) // -(-len(intakes) // most))
         for batch in (ordered[first : first + size] for first in range(0, len(intakes), size)):
             if new := [intake.slot for intake in batch if not intake.used]:
-                for part in self.caches:
+                for part in self.caches.values():
                     part[new] = 0
             audio = np.empty((len(batch), (self.features - 1) * HOP + WINDOW), np.float32)
             lengths = [intake.take(self.features, row) for intake, row in zip(batch, audio, strict=True)]

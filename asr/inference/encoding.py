@@ -15,9 +15,8 @@ from asr.audio.reading import Samples
 from asr.core.files import atomic
 from asr.core.records import SAMPLE_RATE
 from asr.decoding import SearchModel
-from asr.decoding.search import State
 from asr.models import LogMel
-from asr.models.cache import Cache
+from asr.models.cache import Cache, StreamState
 
 BATCH_SECONDS = {"cpu": 60, "cuda": 1200}
 
@@ -40,7 +39,7 @@ class Network(SearchModel, Protocol):
 
     def project(self, frames: Tensor, ctc: bool = False) -> Tensor: ...
 
-    def initial_cache(self, batch: int, room: int = 0) -> State: ...
+    def initial_cache(self, batch: int, room: int = 0) -> StreamState: ...
 
     def encode_chunk(self, features: Tensor, lengths: Tensor, cache: Cache, ctc: bool) -> Tensor: ...
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from asr import accelerate
 from asr.core.devices import pick_device
 from asr.core.errors import InputError
 from asr.core.records import MIN_SAMPLES, SAMPLE_RATE, Hypothesis, Scores, Transcript, Word
@@ -193,7 +194,9 @@ def open_recognizer(model: Path, overrides: Sequence[str] = (), device: str | No
     decoder, options = plain(config.decoder), Options(config.nbest, config.precision, config.chunk_ms, config.cache.dir)
     if not is_exported(model):
         stored = open_model(model)
-        return Recognizer(stored.build().to(pick_device(device)).for_inference(), stored.tokenizer, decoder, options)
+        return Recognizer(
+            accelerate.for_inference(stored.build().to(pick_device(device))), stored.tokenizer, decoder, options
+        )
     from asr.store.exported import ExportedNetwork
 
     exported = ExportedNetwork(model)

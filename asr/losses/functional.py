@@ -127,7 +127,8 @@ def pruned_loss(
             raise InputError(f"{name} must be {[*like.shape[:2], tokens]}, got {list(given.shape)}")
 
     trivial, band = prune(trivial_am, trivial_lm, checked, objective, band_width, lm_smoothing)
-    pruned = _band_loss(encoder, predictor, output, checked, band, objective, gradient_threshold)
+    threshold = gradient_threshold if encoder.is_cpu else None  # few of a narrow band's nodes could be left out
+    pruned = _band_loss(encoder, predictor, output, checked, band, objective, threshold)
     return PrunedLoss(_reduce(pruned, reduction), _reduce(trivial, reduction), band)
 
 
@@ -166,7 +167,7 @@ def _band_loss(
     targets: Targets,
     band: Band,
     objective: Objective,
-    threshold: float,
+    threshold: float | None,
 ) -> Tensor:
     utterance, frame, position = band.nodes
     frame, position = utterance * encoder.shape[1] + frame, utterance * predictor.shape[1] + position

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from asr.core.devices import upload
 from asr.core.errors import InputError
 from asr.lattice import Band
 from asr.losses.tiles import Rows
@@ -57,9 +58,7 @@ def check_targets(
     _refuse((next_label < 0) | (next_label >= tokens), next_label, f"as a label; labels run from 0 to {tokens - 1}")
     _refuse(next_label == blank, next_label, "as a label, which is the blank")
     special = torch.tensor([blank, *range(tokens, columns)])
-    return Targets(
-        next_label.to(device, non_blocking=True), frames, labels, blank, special.to(device, non_blocking=True)
-    )
+    return Targets(upload(next_label, device), frames, labels, blank, upload(special, device))
 
 
 def _refuse(wrong: Tensor, values: Tensor, cause: str) -> None:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from asr.core.devices import compute_dtype, product, sum_dtype, transposed_product
+from asr.core.devices import compute_dtype, sum_dtype
+from asr.core.matmul import fast_linear, weight_gradient
 from asr.losses.rows import logit_gradient, summarise
 
 # A tile's logits stay in the CPU's cache; on a GPU a tile is large enough to hide the launches.
@@ -67,7 +68,8 @@ class GivenLogits(torch.autograd.Function):
 class FusedJoint(torch.autograd.Function):
     """Summaries of the joint at ``encoder[frame] + predictor[position]``, for index vectors [N].
 
-    The backward pass computes the logits again, only for the rows whose gradient is significant.
+    The backward pass computes the logits again, only for the rows whose gradient is significant. With no
+    `threshold` it takes every row, which spares a GPU the wait for their number.
     """
 
     @staticmethod
@@ -81,7 +83,7 @@ class FusedJoint(torch.autograd.Function):
         frame: Tensor,
         position: Tensor,
         rows: Rows,
-        threshold: float,
+        threshold: float | None,
     ) -> Tensor:
         dtype = compute_dtype(encoder)
         inputs = [x if x is None else x.detach().to(dtype) for x in (encoder, predictor, weight, bias)]
@@ -102,21 +104,23 @@ class FusedJoint(torch.autograd.Function):
         wanted = zip(inputs, (True, True, *ctx.needs_input_grad[2:4]), strict=True)
         sums: list[Any] = [torch.zeros_like(x, dtype=grad.dtype) if needed else None for x, needed in wanted]
         d_encoder, d_predictor, d_weight, d_bias = sums
-        active = significant_rows(grad, rows.utterance, ctx.threshold)
-        frame, position, targets, summary, grad = (
-            x.index_select(0, active) for x in (frame, position, rows.targets, summary, grad)
-        )
+        targets = rows.targets
+        if ctx.threshold is not None:
+            active = significant_rows(grad, rows.utterance, ctx.threshold)
+            frame, position, targets, summary, grad = (
+                x.index_select(0, active) for x in (frame, position, targets, summary, grad)
+            )
         transposed = None if joint.weight is None else joint.weight.T.contiguous()
         with torch.autocast(grad.device.type, enabled=False):
-            for tile in joint.tiles(len(active)):
+            for tile in joint.tiles(len(frame)):
                 hidden = joint.hidden(frame[tile], position[tile])
                 delta = logit_gradient(joint.logits(hidden), targets[tile], rows.special, summary[tile], grad[tile])
                 if d_bias is not None:
                     d_bias += delta.sum(0)
                 if d_weight is not None:
-                    d_weight += transposed_product(delta, hidden)
+                    d_weight += weight_gradient(delta, hidden)
                 if transposed is not None:
-                    delta = product(delta, transposed)
+                    delta = fast_linear(delta, transposed)
                 delta = joint.through_activation(delta, hidden).to(grad.dtype)
                 d_encoder.index_add_(0, frame[tile], delta)
                 d_predictor.index_add_(0, position[tile], delta)
@@ -140,7 +144,7 @@ class _TileJoint(NamedTuple):
         return total if self.activation is None else total.relu_() if self.activation == "relu" else total.tanh_()
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return hidden if self.weight is None else product(hidden, self.weight, self.bias)
+        return hidden if self.weight is None else fast_linear(hidden, self.weight, self.bias)
 
     def through_activation(self, delta: Tensor, hidden: Tensor) -> Tensor:
         if self.activation == "relu":

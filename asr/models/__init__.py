@@ -1,6 +1,10 @@
-"""The networks. Stored model configs may name the classes in `__all__`, and nothing else."""
+"""The networks, in plain PyTorch layers. `asr.accelerate` makes a built one faster.
+
+A stored model's config may name the classes in `__all__`.
+"""
 
 from asr.models.conformer import Conformer
+from asr.models.encoder import Encoded, Encoder
 from asr.models.frontend import LogMel
 from asr.models.joint import AdditiveJoint, FeedForwardJoint
 from asr.models.predictors import LSTMPredictor, StatelessPredictor, TransformerPredictor
@@ -9,6 +13,8 @@ from asr.models.transducer import Transducer
 __all__ = [
     "AdditiveJoint",
     "Conformer",
+    "Encoded",
+    "Encoder",
     "FeedForwardJoint",
     "LSTMPredictor",
     "LogMel",

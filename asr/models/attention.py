@@ -1,66 +1,79 @@
-"""Self-attention on packed frames."""
+"""Self-attention on packed frames. Shapes: N rows, B utterances, T frames."""
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asr.core.devices import product
-from asr.models.layers import LayerNorm, Linear, attend
 from asr.models.packing import Packing
 
 Past = Callable[[Tensor], Tensor] | None  # in a stream, puts the frames [B, T, D] of earlier chunks before these
 
 
 class Context(NamedTuple):
-    """What every layer of one pass reads."""
+    """What every block of one pass reads."""
 
-    positions: tuple[Tensor, ...]
+    packing: Packing
+    positions: tuple[Tensor, ...]  # from the attention's `positions`
     mask: Tensor  # [B, 1, queries or 1, keys], true where a query may look
 
 
 class Attention(nn.Module):
+    """What the two kinds share."""
+
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
-        self.heads, self.head_dim = heads, dim // heads
-        self.norm = LayerNorm(dim)
-        self.project = Linear(dim, 3 * dim)
-        self.output = Linear(dim, dim)
+        self.heads = heads
+        self.head_dim = dim // heads
+        self.norm = nn.LayerNorm(dim)
+        self.project = nn.Linear(dim, 3 * dim)
+        self.output = nn.Linear(dim, dim)
 
-    def _split(self, padded: Tensor, parts: int) -> tuple[Tensor, ...]:
+    def positions(self, packing: Packing, dtype: torch.dtype, first: Tensor | None = None) -> tuple[Tensor, ...]:
+        """What all blocks need to know of the frames' positions. In streams, the frames start from `first` [B, 1]."""
+        raise NotImplementedError
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+        """Each is [B, heads, T, head_dim]. `mask` is boolean, or is added to the scores."""
+        return F.scaled_dot_product_attention(query, key, value, mask)
+
+    def _split_heads(self, padded: Tensor, parts: int) -> tuple[Tensor, ...]:
         """[B, T, parts * dim] as so many tensors [B, heads, T, head_dim]."""
         heads = padded.reshape(padded.shape[0], padded.shape[1], parts, self.heads, self.head_dim)
         return tuple(part.transpose(1, 2) for part in heads.unbind(2))
-
-    def _merge(self, attended: Tensor, packing: Packing) -> Tensor:
-        return self.output(packing.pack(attended.transpose(1, 2).flatten(2)))
 
 
 class RotaryAttention(Attention):
     """Su et al. 2021. Positions rotate the queries and keys, so the fused attention kernels apply."""
 
-    def positions(self, packing: Packing, dtype: torch.dtype, first: Tensor | int = 0) -> tuple[Tensor, ...]:
-        """Cosines and signed sines [N, 1, head_dim] of each row's position. Streams start from `first` [B, 1]."""
-        frame = first + torch.arange(packing.valid.shape[1], device=packing.valid.device).expand_as(packing.valid)
-        # After hours of frames, float32 could no longer tell neighbouring angles apart.
-        position = packing.pack(frame[..., None].to(torch.float32 if isinstance(first, int) else torch.float64))
-        cos, sin = (x.to(dtype)[:, None] for x in _waves(position, self.head_dim))
-        return torch.cat([cos, cos], 2), torch.cat([-sin, sin], 2)
+    def positions(self, packing: Packing, dtype: torch.dtype, first: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Cosines and signed sines [N, 1, head_dim] of each row's position."""
+        frame = torch.arange(packing.valid.shape[1], device=packing.valid.device).expand_as(packing.valid)
+        # After hours of a stream's frames, float32 could no longer tell neighbouring angles apart.
+        position = frame.float() if first is None else (first + frame).double()
+        cos, sin = _waves(packing.pack(position[..., None]), self.head_dim)
+        return torch.cat([cos, cos], 1).to(dtype)[:, None], torch.cat([-sin, sin], 1).to(dtype)[:, None]
 
-    def forward(self, x: Tensor, packing: Packing, context: Context, past: Past) -> Tensor:
-        cos, sin = context.positions
-        projected = self.project(x, self.norm).reshape(-1, 3 * self.heads, self.head_dim)
+    def forward(self, x: Tensor, context: Context, past: Past) -> Tensor:
+        projected = self.project(self.norm(x)).reshape(-1, 3 * self.heads, self.head_dim)
         query_key, value = projected.split([2 * self.heads, self.heads], 1)
+        cos, sin = context.positions
         query_key = query_key * cos + query_key.roll(self.head_dim // 2, 2) * sin
-        padded = packing.pad(torch.cat([query_key, value], 1).flatten(1))
+        return self.output(self.attend_rows(query_key, value, context, past))
+
+    def attend_rows(self, query_key: Tensor, value: Tensor, context: Context, past: Past) -> Tensor:
+        """[N, dim], from `query_key` [N, 2 * heads, head_dim] and `value` [N, heads, head_dim]."""
+        padded = context.packing.pad(torch.cat([query_key, value], 1).flatten(1))  # [B, T, 3 * dim]
         if past is None:
-            query, key, value = self._split(padded, 3)
+            query, key, value = self._split_heads(padded, 3)
         else:
             dim = self.heads * self.head_dim
-            (query,), (key, value) = self._split(padded[..., :dim], 1), self._split(past(padded[..., dim:]), 2)
-        return self._merge(attend(query, key, value, context.mask), packing)
+            (query,) = self._split_heads(padded[..., :dim], 1)
+            key, value = self._split_heads(past(padded[..., dim:]), 2)
+        return _merge_heads(self.attend(query, key, value, context.mask), context.packing)
 
 
 class RelativeAttention(Attention):
@@ -68,42 +81,41 @@ class RelativeAttention(Attention):
 
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__(dim, heads)
-        self.project_distance = Linear(dim, dim, bias=False)
+        self.project_distance = nn.Linear(dim, dim, bias=False)
         self.content_bias = nn.Parameter(torch.zeros(heads, 1, self.head_dim))
         self.distance_bias = nn.Parameter(torch.zeros(heads, 1, self.head_dim))
-        self.longest: Tensor | None = None  # with fixed weights, the projected distances of the longest clip so far
 
-    def _distances(self, waves: Tensor) -> Tensor:
-        """[heads, head_dim, 2T]."""
-        known = self.longest
-        if known is None or known.shape[2] < len(waves) or known.dtype != waves.dtype:
-            known = self.project_distance(waves).reshape(-1, self.heads, self.head_dim).permute(1, 2, 0)
-            if not self.project_distance.fixed:
-                return known
-            known = self.longest = known.mT.contiguous().mT
-        return known.narrow(2, (known.shape[2] - len(waves)) // 2, len(waves))
-
-    def positions(self, packing: Packing, dtype: torch.dtype) -> tuple[Tensor, ...]:
+    def positions(self, packing: Packing, dtype: torch.dtype, first: Tensor | None = None) -> tuple[Tensor, ...]:
         """Sines and cosines [2T, dim] of the distances from query back to key, from T down to 1 - T."""
         frames = packing.valid.shape[1]
         distance = frames - torch.arange(2 * frames, device=packing.valid.device)
         cos, sin = _waves(distance[:, None].float(), self.heads * self.head_dim)
         return (torch.stack([sin, cos], 2).flatten(1).to(dtype),)
 
-    def forward(self, x: Tensor, packing: Packing, context: Context, past: None) -> Tensor:
-        query, key, value = self._split(packing.pad(self.project(x, self.norm)), 3)
+    def forward(self, x: Tensor, context: Context, past: None) -> Tensor:
+        query, key, value = self._split_heads(context.packing.pad(self.project(self.norm(x))), 3)
         batch, heads, frames, _ = query.shape
-        scaled = (query + self.distance_bias.to(query.dtype)) * self.head_dim**-0.5
-        distances = self._distances(context.positions[0])
-        if self.project_distance.fixed:  # a product for each head, without a copy of the distances for each clip
-            by_head = [product(scaled[:, head].flatten(0, 1), distances[head].T) for head in range(heads)]
-            by_distance = torch.stack([part.view(batch, frames, -1) for part in by_head], 1)
-        else:
-            by_distance = scaled @ distances
+        (waves,) = context.positions
+        distance_query = (query + self.distance_bias.to(query.dtype)) * self.head_dim**-0.5
+        by_distance = self.score_distances(distance_query, waves)  # [B, heads, T, 2T]
         # Query i meets key j in column T - i + j, so rows one shorter line the keys up.
         by_key = by_distance.flatten(2)[..., frames:].reshape(batch, heads, frames, -1)[..., :frames]
         bias = by_key + torch.where(context.mask, 0.0, -torch.inf).to(by_key.dtype)
-        return self._merge(attend(query + self.content_bias.to(query.dtype), key, value, bias), packing)
+        attended = self.attend(query + self.content_bias.to(query.dtype), key, value, bias)
+        return self.output(_merge_heads(attended, context.packing))
+
+    def score_distances(self, query: Tensor, waves: Tensor) -> Tensor:
+        """[B, heads, T, 2T]: each query against each distance."""
+        return query @ self.embed_distances(waves).mT
+
+    def embed_distances(self, waves: Tensor) -> Tensor:
+        """[heads, 2T, head_dim]."""
+        return self.project_distance(waves).reshape(-1, self.heads, self.head_dim).transpose(0, 1)
+
+
+def _merge_heads(attended: Tensor, packing: Packing) -> Tensor:
+    """[B, heads, T, head_dim] as rows [N, dim]."""
+    return packing.pack(attended.transpose(1, 2).flatten(2))
 
 
 def _waves(position: Tensor, size: int) -> tuple[Tensor, Tensor]:

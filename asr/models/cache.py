@@ -1,60 +1,68 @@
 """What a streaming encoder keeps between chunks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+StreamState = dict[str, Tensor]  # batch-first tensors by name, all zeros in a new stream
+
+FRAMES_DONE = "frames_done"  # int64 [B]: the encoder frames of the earlier chunks
+KEYS = ".keys"  # how the name of an attention layer's keys and values ends
+
 
 class Cache:
-    """The tensors of `Conformer.initial_cache`, for one batch of streams. A step replaces each with its next."""
+    """The state of one batch of streams. A step replaces each tensor with its next."""
 
-    def __init__(self, parts: Sequence[Tensor]) -> None:
-        self.parts = list(parts)
+    def __init__(self, state: Mapping[str, Tensor]) -> None:
+        self.state = dict(state)
 
-    def __getitem__(self, index: int) -> Tensor:
-        return self.parts[index]
+    def __getitem__(self, name: str) -> Tensor:
+        return self.state[name]
 
-    def __setitem__(self, index: int, value: Tensor) -> None:
-        self.parts[index] = value
+    def __setitem__(self, name: str, value: Tensor) -> None:
+        self.state[name] = value
 
-    def extend(self, index: int, new: Tensor) -> Tensor:
-        """The frames kept at `index`, then `new` [B, T, D]. The newest are kept in their place."""
-        joined = torch.cat([self[index].to(new.dtype), new], 1)
-        self[index] = joined[:, new.shape[1] :]
+    def extend(self, name: str, new: Tensor) -> Tensor:
+        """The frames kept under `name`, followed by `new` [B, T, D]. The newest are then kept in their place."""
+        joined = torch.cat([self[name].to(new.dtype), new], 1)
+        self[name] = joined[:, new.shape[1] :]
         return joined
 
     def order_keys(self, mask: Tensor) -> Tensor:
-        """`mask` [B, left + T], oldest frame first, in the order of `extend_keys`. Called before the count moves on."""
+        """Put `mask` [B, left + T], oldest frame first, in the order of `extend_keys`, before FRAMES_DONE moves on."""
         return mask
 
-    def extend_keys(self, index: int, new: Tensor) -> Tensor:
+    def extend_keys(self, name: str, new: Tensor) -> Tensor:
         """As `extend`, for attention, to which the frames' order means nothing."""
-        return self.extend(index, new)
+        return self.extend(name, new)
 
 
 class SharedCache(Cache):
     """The rows `slots`, ascending, of tensors that hold many streams, changed in place.
 
     Keys are most of a cache. They lie in a ring with room for one more chunk, so only the new ones are written, and
-    neighbouring streams' are read where they lie.
+    those of neighbouring streams are read where they lie.
     """
 
-    def __init__(self, parts: Sequence[Tensor], slots: Sequence[int]) -> None:
-        super().__init__(parts)
-        self.slots = torch.tensor(slots, device=parts[0].device)
-        self.span = slice(slots[0], slots[-1] + 1) if slots[-1] - slots[0] < len(slots) else None
+    def __init__(self, state: Mapping[str, Tensor], slots: Sequence[int]) -> None:
+        super().__init__(state)
+        self.slots = torch.tensor(slots, device=next(iter(state.values())).device)
+        are_neighbours = slots[-1] - slots[0] < len(slots)
+        self.span = slice(slots[0], slots[-1] + 1) if are_neighbours else None
 
-    def __getitem__(self, index: int) -> Tensor:
-        return self.parts[index][self.span] if self.span else self.parts[index].index_select(0, self.slots)
+    def __getitem__(self, name: str) -> Tensor:
+        return self.state[name][self.span] if self.span else self.state[name].index_select(0, self.slots)
 
-    def __setitem__(self, index: int, value: Tensor) -> None:
-        self.parts[index].index_copy_(0, self.slots, value.to(self.parts[index].dtype))
+    def __setitem__(self, name: str, value: Tensor) -> None:
+        self.state[name].index_copy_(0, self.slots, value.to(self.state[name].dtype))
 
     def order_keys(self, mask: Tensor) -> Tensor:
-        self.ring = (self[0][:, None] + torch.arange(mask.shape[1], device=mask.device)) % mask.shape[1]
+        size = mask.shape[1]
+        self.ring = (self[FRAMES_DONE][:, None] + torch.arange(size, device=mask.device)) % size  # each frame's place
         return torch.empty_like(mask).scatter_(1, self.ring, mask)
 
-    def extend_keys(self, index: int, new: Tensor) -> Tensor:
-        self.parts[index][self.slots[:, None], self.ring[:, -new.shape[1] :]] = new.to(self.parts[index].dtype)
-        return self[index].to(new.dtype)
+    def extend_keys(self, name: str, new: Tensor) -> Tensor:
+        newest_places = self.ring[:, -new.shape[1] :]
+        self.state[name][self.slots[:, None], newest_places] = new.to(self.state[name].dtype)
+        return self[name].to(new.dtype)

@@ -1,26 +1,28 @@
-"""The Conformer encoder (Gulati et al. 2020), on packed frames."""
+"""The Conformer encoder (Gulati et al. 2020). Its blocks work on packed frames [N, dim]."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from asr.core.devices import compute_dtype
 from asr.core.errors import InputError
-from asr.models.attention import Context, Past, RelativeAttention, RotaryAttention
-from asr.models.cache import Cache
-from asr.models.layers import Dropout, LayerNorm, Linear, convolve
-from asr.models.packing import Packing
+from asr.models.attention import Attention, Context, Past, RelativeAttention, RotaryAttention
+from asr.models.cache import FRAMES_DONE, KEYS, Cache, StreamState
+from asr.models.encoder import Encoded, Encoder
 from asr.models.subsampling import Subsampling
 
 ATTENTION = {"rotary": RotaryAttention, "relative": RelativeAttention}
+CONVOLUTION_NORM = {"layer": nn.LayerNorm, "batch": nn.BatchNorm1d}
+# Names in a stream's state.
+LAST_FEATURES = "last_features"
+CONVOLUTION_INPUTS = ".convolution_inputs"
 
 
-class Conformer(nn.Module):
+class Conformer(Encoder):
     """With `chunks` it can stream. Its convolutions are then causal, and a frame attends to its own chunk and the
     `left_context` frames before that. Each training step draws its chunk size from `chunks`; 0 is the whole clip.
     """
@@ -48,150 +50,168 @@ class Conformer(nn.Module):
             raise InputError(f"the encoder's dim ({dim}) must be a multiple of twice its heads ({heads})")
         if kernel % 2 == 0:
             raise InputError(f"the encoder's kernel must be odd, got {kernel}")
-        if positions not in ATTENTION or conv_norm not in ("layer", "batch"):
+        if positions not in ATTENTION or conv_norm not in CONVOLUTION_NORM:
             raise InputError(
                 f"positions is rotary or relative and conv_norm layer or batch, got {positions}, {conv_norm}"
             )
-        if (chunks or left_context) and not (chunks and min(chunks) >= 0 < max(chunks) and (left_context or 0) > 0):
-            raise InputError("a streaming encoder needs both chunks, such as [4,8,16,0], and a left_context, in frames")
-        if chunks and positions != "rotary":
-            raise InputError("a streaming encoder needs positions=rotary")
-        self.dim, self.subsampling, self.bins, self.kernel = dim, subsampling, bins, kernel
-        self.chunks, self.left_context = tuple(chunks or ()), left_context or 0
-        self.recompute = False  # activation checkpointing
+        self.bins = bins
+        self.dim = dim
+        self.heads = heads
+        self.kernel = kernel
+        self.subsampling = subsampling
+        self.chunks = tuple(chunks or ())
+        self.left_context = left_context or 0
+        _check_streaming(self.chunks, self.left_context, positions)
+
         self.subsample = Subsampling(bins, subsampling_channels, dim, subsampling)
-        self.dropout = Dropout(dropout)
-        self.blocks = nn.ModuleList(
-            Block(
-                dim,
-                expansion,
-                dropout,
-                ATTENTION[positions](dim, heads),
-                Convolution(dim, kernel, conv_norm, causal=bool(chunks)),
-            )
-            for _ in range(layers)
-        )
+        self.dropout = nn.Dropout(dropout)
+        self.blocks = Blocks()
+        for _ in range(layers):
+            attention = ATTENTION[positions](dim, heads)
+            convolution = Convolution(dim, kernel, conv_norm, causal=bool(chunks))
+            self.blocks.append(Block(dim, expansion, dropout, attention, convolution))
+
+    def forward(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> Encoded:
+        """With a `chunk` size, a mask gives each frame just what `step` would."""
+        if chunk is None and self.chunks and self.training:
+            chunk = self.chunks[int(torch.randint(len(self.chunks), ()))]
+        lead = self.subsampling if self.chunks else 0  # zeros, as in a new stream's cache
+        x, lengths, packing = self.subsample(F.pad(features, (0, 0, lead, 0)), lengths, lead, dense=False)
+        mask = self._chunk_mask(packing.valid, chunk) if chunk else packing.valid[:, None, None]
+        positions = self.blocks.first.attention.positions(packing, compute_dtype(x))
+        x = self.blocks(self.dropout(x), Context(packing, positions, mask))
+        return Encoded(x, lengths, packing)
+
+    def _chunk_mask(self, valid: Tensor, chunk: int) -> Tensor:
+        """[B, 1, queries, keys], from `valid` [B, T]."""
+        frame = torch.arange(valid.shape[1], device=valid.device)
+        chunk_start = frame // chunk * chunk
+        ahead = frame - chunk_start[:, None]  # how far each key lies past the start of each query's chunk
+        visible = valid[:, None, None] & (ahead >= -self.left_context) & (ahead < chunk)
+        return visible | ~valid[:, None, :, None]  # padding may look anywhere, since no row may be empty
+
+    def initial_cache(self, batch: int, room: int = 0) -> StreamState:
+        zeros = self.subsample.output.weight.new_zeros
+        state = {FRAMES_DONE: zeros(batch, dtype=torch.int64), LAST_FEATURES: zeros(batch, self.subsampling, self.bins)}
+        for layer in range(len(self.blocks)):
+            state[f"{layer}{KEYS}"] = zeros(batch, self.left_context + room, 2 * self.dim)
+            state[f"{layer}{CONVOLUTION_INPUTS}"] = zeros(batch, self.kernel - 1, self.dim)
+        return state
+
+    def step(self, features: Tensor, lengths: Tensor, cache: Cache) -> Tensor:
+        x, _, packing = self.subsample(cache.extend(LAST_FEATURES, features), lengths, self.subsampling, dense=True)
+        done = cache[FRAMES_DONE][:, None]
+        heard = torch.arange(-self.left_context, 0, device=x.device) >= -done  # a young stream has less left context
+        mask = cache.order_keys(torch.cat([heard, packing.valid], 1))
+        positions = self.blocks.first.attention.positions(packing, compute_dtype(x), first=done)
+        context = Context(packing, positions, mask[:, None, None])
+        cache[FRAMES_DONE] = done[:, 0] + packing.valid.shape[1]
+        for layer, block in enumerate(self.blocks):
+            past_keys = partial(cache.extend_keys, f"{layer}{KEYS}")
+            past_inputs = partial(cache.extend, f"{layer}{CONVOLUTION_INPUTS}")
+            x = block(x, context, past_keys, past_inputs)
+        return packing.pad(x)
 
     def initialise(self) -> None:
-        """Weights to train from: the subsampling keeps the features' scale, and every block passes them through.
+        """The subsampling keeps the features' scale, and every block passes them through.
 
-        PyTorch's own leave the features at a twentieth of that, beneath the noise of the blocks.
+        PyTorch's own weights leave the features at a twentieth of that, beneath the noise of the blocks.
         """
-        front: Any = self.subsample
-        for layer in (front.first, *front.depthwise, *front.pointwise, front.output):
-            rectified = layer is front.first or layer in front.pointwise
-            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu" if rectified else "linear")
-            nn.init.zeros_(layer.bias)
+        self.subsample.initialise()
         for name, weight in self.blocks.named_parameters():
             if ".output." in name:
                 nn.init.zeros_(weight)
 
     def output_scale(self) -> float:
-        """About the root mean square of its frames, which the last norm sets."""
-        norm: Any = self.blocks[-1].norm
+        norm = cast(Block, self.blocks[-1]).norm
         return float((norm.weight.square() + norm.bias.square()).detach().mean()) ** 0.5
 
-    def forward(self, features: Tensor, lengths: Tensor, chunk: int | None = None) -> tuple[Tensor, Tensor, Packing]:
-        """`features` [B, T, bins] as packed rows [N, dim], with their lengths and packing.
+    def repeated_blocks(self) -> list[nn.Module]:
+        return list(self.blocks)
 
-        With a `chunk` size, a mask gives each frame just what `step` would.
-        """
-        if chunk is None and self.chunks and self.training:
-            chunk = self.chunks[int(torch.randint(len(self.chunks), ()))]
-        lead = self.subsampling if self.chunks else 0  # zeros, as in a new stream's cache
-        x, lengths, packing = self.subsample(F.pad(features, (0, 0, lead, 0)), lengths, lead, dense=False)
-        mask = packing.valid[:, None, None]
-        if chunk:
-            frame = torch.arange(mask.shape[3], device=x.device)
-            ahead = frame - (frame // chunk * chunk)[:, None]  # of the query's chunk's first frame
-            mask = (mask & (ahead >= -self.left_context) & (ahead < chunk)) | ~mask.mT  # no row may be empty
-        context = Context(self._attention.positions(packing, compute_dtype(x)), mask)
-        x = self.dropout(x)
-        for block in self.blocks:
-            if self.recompute and self.training:
-                x = checkpoint(block, x, packing, context, use_reentrant=False)
-            else:
-                x = block(x, packing, context)
-        return x, lengths, packing
+    def extra_repr(self) -> str:
+        return f"heads={self.heads}, chunks={self.chunks}"
 
-    def initial_cache(self, batch: int, room: int = 0) -> tuple[Tensor, ...]:
-        """Frames so far [B], the last features, then each block's keys and values and its convolution's inputs.
 
-        A `SharedCache` needs `room` for the keys of one more chunk.
-        """
-        block = (self.left_context + room, 2 * self.dim), (self.kernel - 1, self.dim)
-        like = self.subsample.output.weight
-        caches = (like.new_zeros(batch, *shape) for shape in [(self.subsampling, self.bins), *block * len(self.blocks)])
-        return like.new_zeros(batch, dtype=torch.int64), *caches
+def _check_streaming(chunks: Sequence[int], left_context: int, positions: str) -> None:
+    if not (chunks or left_context):
+        return
+    if not (any(chunks) and min(chunks) >= 0 and left_context > 0):
+        raise InputError("a streaming encoder needs both chunks, such as [4,8,16,0], and a left_context, in frames")
+    if positions != "rotary":
+        raise InputError("a streaming encoder needs positions=rotary")
 
-    def step(self, features: Tensor, lengths: Tensor, cache: Cache) -> Tensor:
-        """One chunk of `features` [B, T, bins] as frames [B, T', dim]. `cache` moves on.
 
-        Only a stream's last chunk may have fewer than T real frames.
-        """
-        done = cache[0]
-        x, _, packing = self.subsample(cache.extend(1, features), lengths, self.subsampling, dense=True)
-        heard = torch.arange(-self.left_context, 0, device=x.device) >= -done[:, None]
-        mask = cache.order_keys(torch.cat([heard, packing.valid], 1))[:, None, None]
-        context = Context(self._attention.positions(packing, compute_dtype(x), done[:, None]), mask)
-        cache[0] = done + packing.valid.shape[1]
-        for layer, block in enumerate(self.blocks, 1):
-            x = block(x, packing, context, partial(cache.extend_keys, 2 * layer), partial(cache.extend, 2 * layer + 1))
-        return packing.pad(x)
-
+class Blocks(nn.ModuleList):
     @property
-    def _attention(self) -> Any:
-        return self.blocks[0].attention
+    def first(self) -> "Block":
+        return cast(Block, self[0])
+
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        for block in self:
+            x = block(x, context)
+        return x
 
 
 class Block(nn.Module):
-    def __init__(self, dim: int, expansion: int, dropout: float, attention: nn.Module, convolution: nn.Module) -> None:
+    def __init__(self, dim: int, expansion: int, dropout: float, attention: Attention, convolution: nn.Module) -> None:
         super().__init__()
         self.feed_forward_in = FeedForward(dim, expansion)
-        self.attention, self.convolution = attention, convolution
+        self.attention = attention
+        self.convolution = convolution
         self.feed_forward_out = FeedForward(dim, expansion)
-        self.dropout = Dropout(dropout)
-        self.norm = LayerNorm(dim)
+        self.dropout = nn.Dropout(dropout)
+        self.norm = nn.LayerNorm(dim)
 
-    def forward(self, x: Tensor, packing: Packing, context: Context, keys: Past = None, inputs: Past = None) -> Tensor:
+    def forward(self, x: Tensor, context: Context, past_keys: Past = None, past_inputs: Past = None) -> Tensor:
         x = x.add(self.dropout(self.feed_forward_in(x)), alpha=0.5)
-        x = x + self.dropout(self.attention(x, packing, context, keys))
-        x = x + self.dropout(self.convolution(x, packing, inputs))
-        return self.norm(x.add(self.dropout(self.feed_forward_out(x)), alpha=0.5))
+        x = x + self.dropout(self.attention(x, context, past_keys))
+        x = x + self.dropout(self.convolution(x, context, past_inputs))
+        x = x.add(self.dropout(self.feed_forward_out(x)), alpha=0.5)
+        return self.norm(x)
 
 
 class FeedForward(nn.Module):
     def __init__(self, dim: int, expansion: int) -> None:
         super().__init__()
-        self.norm = LayerNorm(dim)
-        self.expand = Linear(dim, expansion * dim)
-        self.output = Linear(expansion * dim, dim)
+        self.norm = nn.LayerNorm(dim)
+        self.expand = nn.Linear(dim, expansion * dim)
+        self.activation = nn.SiLU()
+        self.output = nn.Linear(expansion * dim, dim)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.output(self.expand(x, self.norm), F.silu)
+        return self.output(self.activation(self.expand(self.norm(x))))
 
 
 class Convolution(nn.Module):
     def __init__(self, dim: int, kernel: int, norm: str, causal: bool) -> None:
         super().__init__()
-        self.lead = kernel - 1 if causal else 0
-        self.norm = LayerNorm(dim)
-        self.expand = Linear(dim, 2 * dim)
+        self.causal = causal
+        self.lead = kernel - 1 if causal else kernel // 2  # the earlier frames that each frame sees
+        self.norm = nn.LayerNorm(dim)
+        self.expand = nn.Linear(dim, 2 * dim)
         # As a 2-D convolution over channels-last frames it needs no transposed copy.
-        self.depthwise = nn.Conv2d(dim, dim, (kernel, 1), padding=(0 if causal else kernel // 2, 0), groups=dim)
-        self.depthwise_norm = LayerNorm(dim) if norm == "layer" else nn.BatchNorm1d(dim)
-        self.output = Linear(dim, dim)
+        self.depthwise = nn.Conv2d(dim, dim, (kernel, 1), padding=(0 if causal else self.lead, 0), groups=dim)
+        self.depthwise_norm = CONVOLUTION_NORM[norm](dim)
+        self.activation = nn.SiLU()
+        self.output = nn.Linear(dim, dim)
 
-    def forward(self, x: Tensor, packing: Packing, past: Past) -> Tensor:
-        gated = packing.pad(F.glu(self.expand(x, self.norm)))
-        if past:
-            gated = past(gated)
-        elif self.lead:
-            gated = F.pad(gated, (0, 0, self.lead, 0))
-        mixed = packing.pack(convolve(self.depthwise, gated[:, :, None]).flatten(2))
-        if self.training and not isinstance(self.depthwise_norm, LayerNorm):  # spare rows must not count in a batch
-            real = max(packing.real_rows, 2)
+    def forward(self, x: Tensor, context: Context, past: Past) -> Tensor:
+        gated = F.glu(self.expand(self.norm(x)))
+        mixed = self.convolve_rows(gated, context, past)
+        if self.training and not isinstance(self.depthwise_norm, nn.LayerNorm):  # spare rows must not count in a batch
+            real = max(context.packing.real_rows, 2)
             normed = F.pad(self.depthwise_norm(mixed[:real]), (0, 0, 0, len(mixed) - real))
         else:
             normed = self.depthwise_norm(mixed)
-        return self.output(normed, F.silu)
+        return self.output(self.activation(normed))
+
+    def convolve_rows(self, rows: Tensor, context: Context, past: Past) -> Tensor:
+        """The depthwise convolution of `rows` [N, dim] over time, within each utterance."""
+        padded = context.packing.pad(rows)
+        if past:
+            padded = past(padded)
+        elif self.causal:
+            padded = F.pad(padded, (0, 0, self.lead, 0))
+        mixed = self.depthwise(padded[:, :, None].permute(0, 3, 1, 2))  # [B, dim, T, 1]
+        return context.packing.pack(mixed.permute(0, 2, 3, 1).flatten(2))

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torchaudio.compliance.kaldi import get_mel_banks
 from torchaudio.functional import melscale_fbanks
 
+from asr.core.devices import next_power_of_two, upload
 from asr.core.errors import InputError
 from asr.core.records import SAMPLE_RATE
 
@@ -28,7 +29,8 @@ class LogMel(nn.Module):
 
     def __init__(self, style: str = "librosa", bins: int = 80) -> None:
         super().__init__()
-        self.style, self.bins = style, bins
+        self.style = style
+        self.bins = bins
         with torch.device("cpu"):  # they are not among the stored weights, so they must be real on any device
             window, filters = _window_and_filters(style, bins)
         self.register_buffer("window", window, persistent=False)
@@ -40,11 +42,11 @@ class LogMel(nn.Module):
     def forward(self, audio: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
         """`audio` [B, S] with `samples` [B] on the host, as features [B, T, bins], zero past their lengths [B]."""
         frames = self.frames(samples)
-        samples = samples.to(audio.device, non_blocking=True)[:, None]
+        samples = upload(samples, audio.device)[:, None]
         with torch.autocast(audio.device.type, enabled=False):
             windows = (_centred_windows if self.style == "parakeet" else _kaldi_windows)(audio, samples)
             features = self.of_windows(windows[:, : int(frames.max())])
-        lengths = frames.to(audio.device, non_blocking=True)[:, None, None]
+        lengths = upload(frames, audio.device)[:, None, None]
         padding = torch.arange(features.shape[1], device=audio.device)[:, None] >= lengths
         features.masked_fill_(padding, 0)
         if self.style == "parakeet":
@@ -76,7 +78,7 @@ def _spectra(signal: Tensor) -> Tensor:
     if signal.is_cpu:
         return torch.fft.rfft(signal)
     rows = signal.flatten(0, 1)
-    spare = (1 << (len(rows) - 1).bit_length()) - len(rows)
+    spare = next_power_of_two(len(rows)) - len(rows)
     return torch.fft.rfft(F.pad(rows, (0, 0, 0, spare)))[: len(rows)].unflatten(0, signal.shape[:2])
 
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from asr.core.errors import InputError
-from asr.models.layers import Linear
+
+ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
 
 
 class AdditiveJoint(nn.Module):
@@ -12,8 +13,8 @@ class AdditiveJoint(nn.Module):
 
     def __init__(self, encoder_dim: int, predictor_dim: int, outputs: int) -> None:
         super().__init__()
-        self.encoder_projection = Linear(encoder_dim, outputs)
-        self.predictor_projection = Linear(predictor_dim, outputs)
+        self.encoder_projection = nn.Linear(encoder_dim, outputs)
+        self.predictor_projection = nn.Linear(predictor_dim, outputs)
 
     def output_layer(self) -> tuple[Tensor | None, Tensor | None, str | None]:
         """Weight, bias and activation, for the fused losses."""
@@ -26,13 +27,14 @@ class AdditiveJoint(nn.Module):
 class FeedForwardJoint(AdditiveJoint):
     def __init__(self, encoder_dim: int, predictor_dim: int, outputs: int, dim: int, activation: str = "relu") -> None:
         super().__init__(encoder_dim, predictor_dim, dim)
-        if activation not in ("relu", "tanh"):
+        if activation not in ACTIVATIONS:
             raise InputError(f"unknown joint activation '{activation}'; choose relu or tanh")
         self.activation = activation
-        self.output = Linear(dim, outputs)
+        self.output = nn.Linear(dim, outputs)
 
     def output_layer(self) -> tuple[Tensor, Tensor, str]:
         return self.output.weight, self.output.bias, self.activation
 
     def forward(self, encoder: Tensor, predictor: Tensor) -> Tensor:
-        return self.output.forward(getattr(torch, f"{self.activation}_")(encoder + predictor))
+        hidden = ACTIVATIONS[self.activation](encoder + predictor)
+        return self.output.forward(hidden)  # without the hooks' cost, at every step of a search

@@ -1,10 +1,12 @@
-"""Between padded batches [B, T, D] and their real frames [N, D], so that no product is spent on padding."""
+"""Between padded batches [B, T, D] and their real frames [N, D], so that no linear layer works on padding."""
 
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from asr.core.devices import upload
 
 
 def is_tracing() -> bool:
@@ -14,7 +16,7 @@ def is_tracing() -> bool:
 def round_size(size: int, at_least: int = 1) -> int:
     """Round up by at most 1/16, and to a multiple of `at_least`.
 
-    oneDNN prepares a kernel for each new shape, which for a small model takes longer than running it.
+    oneDNN prepares a kernel for each new shape, and a CUDA graph is recorded for each, so shapes must be few.
     """
     step = max(1 << max(size.bit_length() - 5, 0), at_least)
     return -(-size // step) * step
@@ -22,7 +24,7 @@ def round_size(size: int, at_least: int = 1) -> int:
 
 def valid_frames(lengths: Tensor, frames: int, device: torch.device) -> Tensor:
     """[B, frames], true before each length."""
-    return torch.arange(frames, device=device) < lengths.to(device, non_blocking=True)[:, None]
+    return torch.arange(frames, device=device) < upload(lengths, device)[:, None]
 
 
 class Route(NamedTuple):
@@ -32,18 +34,13 @@ class Route(NamedTuple):
     holes: Tensor
     keep: Tensor
 
+    @classmethod
+    def on(cls, device: torch.device, source: Tensor, keep: Tensor) -> "Route":
+        holes = (~keep).nonzero()[:, 0]
+        return cls(upload(source, device), upload(holes, device), upload(keep[:, None].clone(), device))
+
     def __call__(self, rows: Tensor) -> Tensor:
         return rows.index_select(0, self.source).index_fill_(0, self.holes, 0)
-
-
-def _move(rows: Tensor, there: Route, back: Route) -> Tensor:
-    if torch.compiler.is_compiling():  # it would build one graph for no holes, one for a single hole, and one for more
-        return rows.index_select(0, there.source) * there.keep
-    return _Move.apply(rows, there, back)
-
-
-def _route(source: Tensor, keep: Tensor, device: torch.device) -> Route:
-    return Route(*(x.to(device, non_blocking=True) for x in (source, (~keep).nonzero()[:, 0], keep[:, None].clone())))
 
 
 class Packing:
@@ -54,26 +51,38 @@ class Packing:
     """
 
     def __init__(self, lengths: Tensor, frames: int, device: torch.device, dense: bool = False) -> None:
-        self.valid, self.dense = valid_frames(lengths, frames, device), dense
-        self.routes: tuple[Route, Route] | None = None
-        if not (dense or is_tracing()):
-            real = valid_frames(lengths, frames, lengths.device).flatten()
-            index = real.nonzero()[:, 0]
-            self.real_rows, rows = len(index), round_size(len(index), 2)
-            pack = _route(F.pad(index, (0, rows - len(index))), torch.arange(rows) < len(index), device)
-            self.routes = pack, _route((real.cumsum(0) - 1).clamp(min=0), real, device)
+        self.lengths = lengths
+        self.valid = valid_frames(lengths, frames, device)
+        self.dense = dense
+        self.keeps_padding = dense or is_tracing()
+        if self.keeps_padding:
+            return
+        is_real = valid_frames(lengths, frames, lengths.device).flatten()
+        real_places = is_real.nonzero()[:, 0]
+        self.real_rows = len(real_places)
+        rows = round_size(self.real_rows, 2)
+        sources = F.pad(real_places, (0, rows - self.real_rows))
+        self.to_rows = Route.on(device, source=sources, keep=torch.arange(rows) < self.real_rows)
+        self.to_padded = Route.on(device, source=(is_real.cumsum(0) - 1).clamp(min=0), keep=is_real)
 
     def pack(self, padded: Tensor) -> Tensor:
+        """[B, T, D] as [N, D]."""
         rows = padded.flatten(0, 1)
-        return _move(rows, *self.routes) if self.routes else rows
+        return rows if self.keeps_padding else _move(rows, self.to_rows, self.to_padded)
 
     def pad(self, rows: Tensor) -> Tensor:
-        """[B, T, D], with zeros for padding unless it is dense."""
-        if self.routes:
-            rows = _move(rows, *self.routes[::-1])
+        """[N, D] as [B, T, D], with zeros for padding unless it is dense."""
+        if not self.keeps_padding:
+            rows = _move(rows, self.to_padded, self.to_rows)
         elif not self.dense:
             rows = rows * self.valid.reshape(-1, 1)
         return rows.reshape(self.valid.shape[0], self.valid.shape[1], rows.shape[1])
+
+
+def _move(rows: Tensor, there: Route, back: Route) -> Tensor:
+    if torch.compiler.is_compiling():  # it would build one graph for no holes, one for a single hole, and one for more
+        return rows.index_select(0, there.source) * there.keep
+    return _Move.apply(rows, there, back)
 
 
 class _Move(torch.autograd.Function):

@@ -9,9 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asr.core.devices import FixedProduct
 from asr.core.errors import InputError
-from asr.models.layers import Dropout, unplanned_attention
 
 State = tuple[Tensor, ...]
 
@@ -29,10 +27,12 @@ class WindowPredictor(nn.Module):
         super().__init__()
         if context < 1:
             raise InputError(f"the predictor's context must be 1 or more, got {context}")
-        self.vocab_size, self.dim, self.context = vocab_size, dim, context
+        self.vocab_size = vocab_size
+        self.dim = dim
+        self.context = context
         self.embedding = nn.Embedding(vocab_size + 1, dim)
         self.parity = nn.Embedding(2, dim)
-        self.dropout = Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def summarise(self, window: Tensor, parity: Tensor) -> Tensor:
         """Embedded `window` [..., context, dim] and `parity` [..., dim] as one vector [..., dim]."""
@@ -50,9 +50,12 @@ class WindowPredictor(nn.Module):
         return (torch.zeros(batch, self.context + 1, dtype=torch.int64, device=self.parity.weight.device),)
 
     def step(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
-        window, parity = state[0][:, :-1], state[0][:, -1]
+        (history,) = state
+        window = history[:, :-1]
+        parity = history[:, -1]
         newest = (tokens + 1) % (self.vocab_size + 1)
-        parity = (1 - parity) * ((newest == window[:, -1]) & (newest > 0))
+        is_repeat = (newest == window[:, -1]) & (newest > 0)
+        parity = (1 - parity) * is_repeat
         window = torch.cat([window[:, 1:], newest[:, None]], 1)
         return self._output(window, parity), (torch.cat([window, parity[:, None]], 1),)
 
@@ -87,8 +90,7 @@ class TransformerPredictor(WindowPredictor):
 
     def summarise(self, window: Tensor, parity: Tensor) -> Tensor:
         tokens = (window + self.position + parity[..., None, :]).reshape(-1, self.context, self.dim)
-        with unplanned_attention(tokens):
-            return self.layers(tokens)[:, -1].reshape(parity.shape)
+        return self.layers(tokens)[:, -1].reshape(parity.shape)
 
 
 class LSTMPredictor(nn.Module):
@@ -96,32 +98,21 @@ class LSTMPredictor(nn.Module):
 
     def __init__(self, vocab_size: int, dim: int, layers: int = 1, dropout: float = 0.1) -> None:
         super().__init__()
-        self.vocab_size, self.dim = vocab_size, dim
+        self.vocab_size = vocab_size
+        self.dim = dim
         self.embedding = nn.Embedding(vocab_size + 1, dim, padding_idx=vocab_size)
         self.lstm = nn.LSTM(dim, dim, layers, batch_first=True)
-        self.dropout = Dropout(dropout)
-        self.gates: list[FixedProduct] = []
-
-    def fix_weights(self) -> None:
-        """PyTorch's CPU LSTM rearranges all its weights for every token."""
-        self.gates = [
-            FixedProduct(torch.cat(tuple(layer[:2]), 1), layer[2] + layer[3]) for layer in self.lstm.all_weights
-        ]
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, labels: Tensor) -> Tensor:
-        return self.dropout(self.lstm(self.embedding(F.pad(labels, (1, 0), value=self.vocab_size)))[0])
+        tokens = F.pad(labels, (1, 0), value=self.vocab_size)
+        output, _ = self.lstm(self.embedding(tokens))
+        return self.dropout(output)
 
     def initial_state(self, batch: int) -> State:
         return tuple(self.embedding.weight.new_zeros(batch, self.lstm.num_layers, self.dim) for _ in range(2))
 
     def step(self, tokens: Tensor, state: State) -> tuple[Tensor, State]:
-        if self.gates:
-            x, hiddens, cells = self.embedding(tokens), [], []
-            for gates, hidden, cell in zip(self.gates, state[0].unbind(1), state[1].unbind(1), strict=True):
-                admit, keep, new, show = gates(torch.cat([x, hidden], 1)).chunk(4, 1)
-                cells.append(torch.addcmul(keep.sigmoid() * cell, admit.sigmoid(), new.tanh()))
-                hiddens.append(x := show.sigmoid() * cells[-1].tanh())
-            return x, (torch.stack(hiddens, 1), torch.stack(cells, 1))
         before = tuple(part.transpose(0, 1).contiguous() for part in state)
         output, after = self.lstm(self.embedding(tokens)[:, None], before)
         return output[:, 0], tuple(part.transpose(0, 1) for part in after)

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 
 from asr.core.errors import InputError
 from asr.core.topology import Topology
-from asr.models.cache import Cache
-from asr.models.conformer import Conformer
+from asr.models.cache import Cache, StreamState
+from asr.models.encoder import Encoder
 from asr.models.frontend import LogMel
 from asr.models.joint import AdditiveJoint, FeedForwardJoint
-from asr.models.layers import Linear
 from asr.models.predictors import LSTMPredictor, State, WindowPredictor
 
 
@@ -32,7 +31,7 @@ class Transducer(nn.Module):
         vocab_size: int,
         topology: Mapping[str, Any],
         frontend: LogMel,
-        encoder: Callable[..., Conformer],
+        encoder: Callable[..., Encoder],
         predictor: Callable[..., WindowPredictor | LSTMPredictor],
         joint: Callable[..., AdditiveJoint],
         trivial_head: bool,
@@ -41,14 +40,18 @@ class Transducer(nn.Module):
     ) -> None:
         super().__init__()
         self.utterance_seconds = utterance_seconds  # 99 % of its training utterances were no longer; None if unknown
-        self.vocab_size, self.topology, self.frontend = vocab_size, Topology(**topology), frontend
+        self.vocab_size = vocab_size
+        self.topology = Topology(**topology)
+        self.frontend = frontend
         self.register_buffer("feature_mean", torch.zeros(frontend.bins))
         self.register_buffer("feature_std", torch.ones(frontend.bins))
         self.encoder = encoder(bins=frontend.bins)
+        if not isinstance(self.encoder, Encoder):
+            raise InputError(f"the encoder {type(self.encoder).__name__} must be a subclass of asr.models.Encoder")
         if self.encoder.chunks and frontend.style == "parakeet":
             raise InputError("the parakeet front end is normalised over the whole clip, so it cannot stream")
-        self.ctc = Linear(self.encoder.dim, vocab_size + 1) if ctc_head else None
-        if self.topology.kind == "ctc":
+        self.ctc = nn.Linear(self.encoder.dim, vocab_size + 1) if ctc_head else None
+        if not self.topology.has_joint:
             return
         self.predictor = predictor(vocab_size=vocab_size)
         dims = self.encoder.dim, self.predictor.dim
@@ -70,25 +73,19 @@ class Transducer(nn.Module):
 
     def hidden_modules(self) -> list[nn.Module]:
         """All but the layers whose outputs are logits."""
-        if self.topology.kind == "ctc":
+        if not self.topology.has_joint:
             return [self.encoder]
-        projections = [self.joint.encoder_projection, self.joint.predictor_projection]
-        return [self.encoder, self.predictor, *projections * isinstance(self.joint, FeedForwardJoint)]
+        modules: list[nn.Module] = [self.encoder, self.predictor]
+        if isinstance(self.joint, FeedForwardJoint):
+            modules += [self.joint.encoder_projection, self.joint.predictor_projection]
+        return modules
 
     def fingerprint(self) -> str:
         """Equal for two networks only if they give the same frames before `project`."""
-        shape = self.frontend.style, self.encoder.blocks[0].attention.heads, self.chunks  # type: ignore[union-attr]
-        digest = hashlib.sha256(repr(shape).encode())
+        digest = hashlib.sha256(f"{self.frontend.style}, {self.encoder.extra_repr()}".encode())
         for weight in (self.feature_mean, self.feature_std, *self.encoder.state_dict().values()):
             digest.update(weight.contiguous().numpy(force=True).data)
         return digest.hexdigest()
-
-    def for_inference(self) -> "Transducer":
-        """Promise that the weights will not change or move again, so that layers on the CPU can prepare them."""
-        for module in self.eval().requires_grad_(False).modules():
-            if self.device.type == "cpu" and (fix_weights := getattr(module, "fix_weights", None)):
-                fix_weights()
-        return self
 
     def normalise(self, features: Tensor) -> Tensor:
         """By the training set's statistics, so that a frame never depends on the rest of its utterance."""
@@ -96,11 +93,11 @@ class Transducer(nn.Module):
 
     def encode(self, features: Tensor, lengths: Tensor, project: bool = True) -> tuple[Tensor, Tensor]:
         """Log-mel `features` [B, T, bins] as frames [B, T', H] and their lengths."""
-        rows, lengths, packing = self.encoder(self.normalise(features), lengths)
-        frames = packing.pad(self.project(rows) if project else rows)
-        return frames[:, : (features.shape[1] + self.subsampling - 1) // self.subsampling], lengths
+        encoded = self.encoder(self.normalise(features), lengths)
+        frames = encoded.packing.pad(self.project(encoded.rows) if project else encoded.rows)
+        return frames[:, : self.encoder.output_length(features.shape[1])], encoded.lengths
 
-    def initial_cache(self, batch: int, room: int = 0) -> State:
+    def initial_cache(self, batch: int, room: int = 0) -> StreamState:
         return self.encoder.initial_cache(batch, room)
 
     def encode_chunk(self, features: Tensor, lengths: Tensor, cache: Cache, ctc: bool = False) -> Tensor:

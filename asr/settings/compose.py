@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
+from copy import deepcopy
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,7 +19,8 @@ from asr.core.errors import InputError
 from asr.core.files import read_text
 from asr.settings.check import check_settings, refuse_key, refuse_value
 from asr.settings.effects import check_effects
-from asr.settings.schema import SCHEMAS
+from asr.settings.schema import SCHEMAS, Train
+from asr.settings.typed import typed
 
 PATH_KEYS = (".dir", ".path", "finetune.from", "finetune.cache", "decoder.lm", "decoder.hotwords")
 MAX_VALUES = 100_000  # a real config has a few hundred; YAML's aliases and pickle's references can make endless ones
@@ -66,6 +68,11 @@ def compose(name: str, overrides: Sequence[str]) -> DictConfig:
     check_settings(SCHEMAS[name], settings)
     check_effects(dict(flatten(settings)), given_keys(changes))
     return composed
+
+
+def train_settings(overrides: Sequence[str]) -> Train:
+    """The typed settings of `asr train` with `overrides`. The two folders that it needs get placeholder names."""
+    return typed(Train, plain(compose("train", ["data.dir=DATA", "run.dir=RUN", *overrides])))
 
 
 def _hydra_compose(name: str, overrides: Sequence[str]) -> DictConfig:
@@ -167,7 +174,7 @@ def describe(name: str, overrides: Sequence[str]) -> str:
 def instantiate(node: Any, **arguments: Any) -> Any:
     """Build the object that `node` describes. A class that is missing, or refuses a setting, is the user's error."""
     try:
-        return hydra.utils.instantiate(node, _convert_="all", **arguments)
+        return hydra.utils.instantiate(plain(node), _convert_="all", **arguments)
     except InstantiationException as error:
         cause = error.__cause__
         if isinstance(cause, ValueError | TypeError | ImportError):
@@ -177,8 +184,11 @@ def instantiate(node: Any, **arguments: Any) -> Any:
         raise
 
 
-def plain(node: DictConfig) -> dict[str, Any]:
-    return OmegaConf.to_container(node)  # type: ignore[return-value]
+def plain(settings: Any) -> dict[str, Any]:
+    """A copy of a `DictConfig`, or of one of the schema's dataclasses, as plain dicts and lists."""
+    if isinstance(settings, DictConfig):
+        return OmegaConf.to_container(settings)  # type: ignore[return-value]
+    return asdict(settings) if is_dataclass(settings) and not isinstance(settings, type) else deepcopy(settings)
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

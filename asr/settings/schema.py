@@ -276,6 +276,10 @@ class Finetune:
     freeze: Names
     cache: Text | None
 
+    @property
+    def source(self) -> str | None:
+        return getattr(self, "from")
+
 
 @dataclass
 class Tokenizer:

@@ -12,7 +12,7 @@ from asr.core.errors import InputError
 from asr.core.records import SAMPLE_RATE
 from asr.core.topology import Topology
 from asr.models import LogMel
-from asr.models.cache import Cache
+from asr.models.cache import FRAMES_DONE, Cache, StreamState
 from asr.models.frontend import HOP
 from asr.settings.compose import instantiate
 from asr.store.model_folder import read_description
@@ -57,13 +57,16 @@ class ExportedNetwork:
             raise InputError("an exported folder has no CTC head; use the model that it came from")
         return frames
 
-    def initial_cache(self, batch: int, room: int = 0) -> tuple[Tensor, ...]:
-        return *(torch.zeros(batch, *shape) for shape in self._cache_shapes), torch.zeros(batch, dtype=torch.int64)
+    def initial_cache(self, batch: int, room: int = 0) -> StreamState:
+        """In the order of the graph's inputs."""
+        keys, rest = (torch.zeros(batch, *shape) for shape in self._cache_shapes)
+        return {"keys": keys, "rest": rest, FRAMES_DONE: torch.zeros(batch, dtype=torch.int64)}
 
     def encode_chunk(self, features: Tensor, lengths: Tensor, cache: Cache, ctc: bool = False) -> Tensor:
-        frames, _, cache[0], cache[1], cache[2] = self._encoder(
-            features.transpose(1, 2), lengths, cache[0], cache[1], cache[2]
-        )
+        names = list(cache.state)
+        frames, _, *next_state = self._encoder(features.transpose(1, 2), lengths, *(cache[name] for name in names))
+        for name, value in zip(names, next_state, strict=True):
+            cache[name] = value
         return self.project(frames.transpose(1, 2), ctc)
 
     def fingerprint(self) -> str:

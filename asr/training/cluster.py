@@ -9,19 +9,19 @@ from lightning.fabric.plugins.environments import (
     SLURMEnvironment,
     TorchElasticEnvironment,
 )
-from omegaconf import DictConfig
 
 from asr.core.errors import InputError
+from asr.settings import schema
 
 
-def devices_per_node(trainer: DictConfig, device: torch.device) -> int:
+def devices_per_node(trainer: schema.Trainer, device: torch.device) -> int:
     """What `trainer.devices` comes to: a count, a list of GPUs, or all that there are."""
     if trainer.devices in ("auto", -1):
         return torch.cuda.device_count() if device.type == "cuda" else 1
     return trainer.devices if isinstance(trainer.devices, int) else len(trainer.devices)
 
 
-def pick_strategy(trainer: DictConfig, device: torch.device) -> str:
+def pick_strategy(trainer: schema.Trainer, device: torch.device) -> str:
     """Plain DDP, on the CPU as on GPUs, unless resuming must be exact with three processes or more.
 
     Plain DDP regroups the gradients after a launch's first step, which changes how a sum of three or more rounds.
@@ -34,14 +34,15 @@ def pick_strategy(trainer: DictConfig, device: torch.device) -> str:
     return "ddp_find_unused_parameters_true" if is_exact and processes > 2 else "ddp"
 
 
-def slurm_environment(trainer: DictConfig, device: torch.device) -> ClusterEnvironment | None:
+def slurm_environment(trainer: schema.Trainer, device: torch.device) -> ClusterEnvironment | None:
     """None outside SLURM. Left alone, Lightning takes every SLURM task for one device, however many were asked for."""
     if "SLURM_NTASKS" not in os.environ or TorchElasticEnvironment.detect():
         return None
     # A batch script and an interactive shell see the whole job's tasks, but are one process until they call srun.
     in_batch_script = os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
     tasks = int(os.environ["SLURM_NTASKS"]) if SLURMEnvironment.detect() and not in_batch_script else 1
-    devices, nodes = devices_per_node(trainer, device), trainer.num_nodes
+    devices = devices_per_node(trainer, device)
+    nodes = trainer.num_nodes
     if tasks == nodes:  # each task starts the other processes of its node
         if nodes > 1:
             slurm = _slurm()

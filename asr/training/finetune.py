@@ -13,12 +13,13 @@ from asr.core.errors import InputError, name_some
 from asr.core.topology import Topology
 from asr.inference.encoding import ClipEncoder
 from asr.models import Transducer
+from asr.settings import schema
 from asr.store import StoredModel
 from asr.store.guard import MODEL_PARTS
 from asr.text.tokenizer import Tokenizer
-from asr.training.feed import Feed
-from asr.training.imitate import imitate_predictor
-from asr.training.step import training_setup
+from asr.training.distil_predictor import distil_predictor
+from asr.training.step import training_precision
+from asr.training.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,8 @@ def inherit(config: DictConfig, model: dict[str, Any], given: set[str]) -> None:
         # A new trivial joiner's bands would force wrong alignments on a trained joint.
         config.loss.band, config.model.trivial_head = None, False
     wants_ctc = (
-        config.loss.topology.kind == "ctc" or {"experiment", "loss.ctc_weight", "loss.consistency_weight"} & given
+        not Topology(**config.loss.topology).has_joint
+        or {"experiment", "loss.ctc_weight", "loss.consistency_weight"} & given
     )
     if not (model["ctc_head"] or wants_ctc):  # a new head's loss would swamp the trained joint's
         config.loss.ctc_weight, config.model.ctc_head = 0.0, False
@@ -57,15 +59,15 @@ def inherit(config: DictConfig, model: dict[str, Any], given: set[str]) -> None:
                 OmegaConf.update(config, key, value, force_add=True)
 
 
-def check_tokenizer_settings(config: DictConfig, origin: StoredModel, given: set[str]) -> None:
+def check_tokenizer_settings(settings: schema.Tokenizer, origin: StoredModel, given: set[str]) -> None:
     """The source's tokenizer is kept, so a setting that asks for another could have no effect."""
-    kept = {"tokenizer.kind": origin.tokenizer.kind, "tokenizer.vocab_size": origin.tokenizer.size}
-    for key, value in kept.items():
-        if key in given and OmegaConf.select(config, key) != value:
-            raise InputError(f"{origin.source} has {key}={value}; add finetune.new_tokenizer=true to train another")
+    for name, kept in {"kind": origin.tokenizer.kind, "vocab_size": origin.tokenizer.size}.items():
+        key = f"tokenizer.{name}"
+        if key in given and getattr(settings, name) != kept:
+            raise InputError(f"{origin.source} has {key}={kept}; add finetune.new_tokenizer=true to train another")
 
 
-def load_weights(network: Transducer, origin: StoredModel, feed: Feed, reset: Sequence[str]) -> dict[str, float]:
+def load_weights(network: Transducer, origin: StoredModel, data: TrainingSet, reset: Sequence[str]) -> dict[str, float]:
     """Copy every weight that still means the same, and report what was loaded and what was reset.
 
     An encoder's frames can be of any size: Parakeet's are a small fraction of what a new layer expects. So new layers
@@ -73,9 +75,10 @@ def load_weights(network: Transducer, origin: StoredModel, feed: Feed, reset: Se
     """
     if network.frontend.style != origin.config["frontend"]["style"]:
         raise InputError(f"{origin.source} was trained on other features; fine-tuning cannot change the front end")
-    own, causes = network.state_dict(), _resets(network, origin, feed.tokenizer, reset)
+    own = network.state_dict()
+    causes = _resets(network, origin, data.tokenizer, reset)
     loaded = {name: origin.weights[name] for name in own if name not in causes}
-    if not any(name.startswith("encoder.blocks") and causes.get(name) in (None, Reset.ASKED) for name in own):
+    if not any(causes.get(name) in (None, Reset.ASKED) for name in _names_in_blocks(network)):
         raise InputError(f"none of the encoder's blocks in {origin.source} fit this model, so there is nothing to tune")
     network.load_state_dict(loaded, strict=False)
     for name in (name for name, cause in causes.items() if cause is Reset.EXTRA_ROWS):
@@ -89,7 +92,7 @@ def load_weights(network: Transducer, origin: StoredModel, feed: Feed, reset: Se
 
     new_predictor = any(cause is Reset.NO_MATCH for name, cause in causes.items() if name.startswith("predictor."))
     if new_predictor and {"joint.predictor_projection.bias", "joint.encoder_projection.weight"} <= loaded.keys():
-        imitate_predictor(network, origin, feed)
+        distil_predictor(network, origin, data)
     fresh = (name for name, cause in causes.items() if cause is not Reset.EXTRA_ROWS)
     gains = {name: 1 / network.encoder.output_scale() for name in fresh if _matches(name, READ_FRAMES)}
     for name, gain in gains.items():
@@ -97,8 +100,16 @@ def load_weights(network: Transducer, origin: StoredModel, feed: Feed, reset: Se
     return gains
 
 
+def _names_in_blocks(network: Transducer) -> list[str]:
+    """The weights of the encoder's blocks, or of the whole encoder if it names none."""
+    blocks = network.encoder.repeated_blocks() or [network.encoder]
+    weights = {weight for block in blocks for weight in block.parameters()}
+    return [name for name, weight in network.named_parameters() if weight in weights]
+
+
 def _resets(network: Transducer, origin: StoredModel, tokenizer: Tokenizer, reset: Sequence[str]) -> dict[str, Reset]:
-    own, same_vocabulary = network.state_dict(), tokenizer.proto == origin.tokenizer.proto
+    own = network.state_dict()
+    same_vocabulary = tokenizer.proto == origin.tokenizer.proto
     additive = not hasattr(getattr(network, "joint", None), "output")
     same_outputs = network.topology == Topology(**origin.config["topology"])
     asked = _matching(dict(network.named_parameters()), reset, "finetune.reset")
@@ -134,15 +145,19 @@ def freeze(network: Transducer, patterns: Sequence[str]) -> None:
         log.info("  frozen: %s", _summary(frozen, parameters))
 
 
-def cached_encoder(network: Transducer, config: DictConfig) -> ClipEncoder | None:
-    """The frozen encoder behind `finetune.cache`. Its entries are those of `cache.dir`, at the same precision."""
-    if not config.finetune.cache:
-        return None
-    if any(weight.requires_grad for weight in network.encoder.parameters()) or config.loss.consistency_weight:
+def check_cache(network: Transducer, settings: schema.Train) -> None:
+    is_trained = any(weight.requires_grad for weight in network.encoder.parameters())
+    if settings.finetune.cache and (is_trained or settings.loss.consistency_weight):
         raise InputError("finetune.cache needs finetune.freeze=[encoder], and cannot go with loss.consistency_weight")
+
+
+def cached_encoder(network: Transducer, settings: schema.Train) -> ClipEncoder | None:
+    """The frozen encoder behind `finetune.cache`. Its entries are those of `cache.dir`, at the same precision."""
+    if not settings.finetune.cache:
+        return None
     network.encoder.eval()
-    precision = "bfloat16" if "bf16" in training_setup(config.trainer)[1] else "float32"
-    return ClipEncoder(network, precision=precision, cache=config.finetune.cache)
+    precision = "bfloat16" if "bf16" in training_precision(settings.trainer) else "float32"
+    return ClipEncoder(network, precision=precision, cache=settings.finetune.cache)
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

@@ -12,22 +12,24 @@ from typing import Any, NamedTuple
 
 import psutil
 import torch
-from omegaconf import DictConfig
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from asr import accelerate
 from asr.core.errors import InputError
 from asr.core.markdown import markdown_table
 from asr.core.records import SAMPLE_RATE
+from asr.core.topology import Topology
 from asr.data.loading import Batch
-from asr.models import Transducer
-from asr.models.packing import Packing
+from asr.models import Encoded, Transducer
 from asr.settings.compose import instantiate, plain
+from asr.settings.schema import Train
 from asr.store.model_folder import build_network
-from asr.training.criterion import Criterion, Encoded
+from asr.training.criterion import Criterion
+from asr.training.heads import Transcripts, TransducerHead
 from asr.training.optim import MuonAdamW
-from asr.training.step import batch_losses, training_setup
+from asr.training.step import batch_losses, training_device, training_precision
 
 MAX_SECONDS, MAX_LABELS = 600, 10_000
 PROBE_SECONDS = 30  # in the smaller batch
@@ -50,29 +52,39 @@ class Line(NamedTuple):
 
 
 class Probe:
-    """Training steps of `config`'s model on noise, in clips of `seconds` with `labels` labels each."""
+    """Training steps of `settings`'s model on noise, in clips of `seconds` with `labels` labels each."""
 
     def __init__(
-        self, config: DictConfig, vocab_size: int, seconds: float, labels: int, band: int | None, device: torch.device
+        self, settings: Train, vocab_size: int, seconds: float, labels: int, band: int | None, device: torch.device
     ) -> None:
-        self.device, precision = device, training_setup(config.trainer)[1]
-        self.dtype, self.seconds, self.labels = AUTOCAST.get(precision), seconds, labels
-        self.criterion: Criterion = replace(instantiate(config.loss), band=band)
-        self.augment = instantiate(config.data.spec_augment)
-        model = plain(config.model) | {"trivial_head": band is not None}
+        self.device = device
+        self.dtype = AUTOCAST.get(training_precision(settings.trainer))
+        self.seconds = seconds
+        self.labels = labels
+        self.criterion: Criterion = replace(instantiate(settings.loss), band=band)
+        self.augment = instantiate(settings.data.spec_augment)
+        model = plain(settings.model) | {"trivial_head": band is not None}
         self.network: Transducer = build_network(model, vocab_size).to(self.device)
-        self.network.encoder.recompute = config.run.recompute
+        accelerate.for_training(self.network, recompute=settings.run.recompute)
         # The weights, their gradient and their average; then one moment for Muon, or two for AdamW.
-        matrices = MuonAdamW(self.network, config.optim.muon, 0.0, 0.0, []).matrices
+        matrices = MuonAdamW(self.network, settings.optim.muon, 0.0, 0.0, []).matrices
         self.state = sum((5 - (p in matrices)) * p.nbytes for p in self.network.parameters())
         for parameter in self.network.parameters():
             parameter.grad = torch.zeros_like(parameter)
 
     def batch(self, clips: int) -> Batch:
-        samples, ones = round(self.seconds * SAMPLE_RATE), torch.ones(clips, dtype=torch.int64)
         labels = torch.randint(self.network.vocab_size, (clips, self.labels))
-        audio = torch.randn(clips, samples, device=self.device) / 10
-        return Batch([""] * clips, audio, ones * samples, labels, ones * self.labels, ones.float(), 0, [])
+        samples = round(self.seconds * SAMPLE_RATE)
+        return Batch(
+            ids=[""] * clips,
+            audio=torch.randn(clips, samples, device=self.device) / 10,
+            samples=torch.full((clips,), samples),
+            labels=labels,
+            label_lengths=torch.full((clips,), self.labels),
+            weights=torch.ones(clips),
+            seed=0,
+            unreadable=[],
+        )
 
     def step(self, clips: int) -> Callable[[], object]:
         """Everything from the waveforms to the gradients."""
@@ -85,13 +97,15 @@ class Probe:
     def joint(self, clips: int) -> Callable[[], object]:
         """The predictor, the joint and the transducer loss, on encoder frames that already exist."""
         batch = self.batch(clips)
-        frames = -(-self.network.frontend.frames(batch.samples) // self.network.subsampling)
-        packing = Packing(frames, int(frames[0]), self.device)
-        rows = packing.pack(torch.randn(clips, int(frames[0]), self.network.encoder.dim, device=self.device))
-        inputs = self.network, Encoded(rows.requires_grad_(), frames, packing), batch.labels, batch.label_lengths
+        encoder = self.network.encoder
+        lengths = encoder.output_length(self.network.frontend.frames(batch.samples))
+        encoded = Encoded.from_padded(torch.randn(clips, int(lengths[0]), encoder.dim, device=self.device), lengths)
+        encoded.rows.requires_grad_()
+        head = TransducerHead(self.network, self.criterion)
 
         def forward() -> Tensor:
-            return torch.cat(list(self.criterion.transducer(*inputs).values())).sum()
+            terms = head.terms(encoded, Transcripts(batch.labels, batch.label_lengths), done=1.0)
+            return torch.cat([term.loss for term in terms.values()]).sum()
 
         return lambda: self._autocast(forward).backward()
 
@@ -118,24 +132,27 @@ class Probe:
             return None
 
 
-def plan_memory(config: DictConfig, seconds: float, labels: int | None, budget: int | None) -> dict[str, Any]:
-    characters = config.tokenizer.kind == "char"
+def plan_memory(settings: Train, seconds: float, labels: int | None, budget: int | None) -> dict[str, Any]:
+    characters = settings.tokenizer.kind == "char"
     labels = round(seconds * (15 if characters else 5)) if labels is None else labels
     if not (0.5 <= seconds <= MAX_SECONDS and 0 <= labels <= MAX_LABELS):
         raise InputError(f"clips must have 0.5 to {MAX_SECONDS} s and 0 to {MAX_LABELS:,} labels")
-    if config.loss.topology.kind == "ctc":
+    if not Topology(**plain(settings.loss.topology)).has_joint:
         raise InputError("a CTC model has no joint to plan for")
-    device, precision = training_setup(config.trainer)
+    device = training_device(settings.trainer)
+    precision = training_precision(settings.trainer)
     budget = device_memory(device) if budget is None else budget
-    vocab_size = CHARACTERS if characters else config.tokenizer.vocab_size
+    vocab_size = CHARACTERS if characters else settings.tokenizer.vocab_size
     figures = {"device": device.type, "precision": precision, "budget": budget, "seconds": seconds, "labels": labels}
-    bands = {"full": None, "pruned": config.loss.band or DEFAULT_BAND}
-    if config.loss.topology.kind == "tdt" and 1 not in config.loss.topology.durations:
+    bands = {"full": None, "pruned": settings.loss.band or DEFAULT_BAND}
+    if settings.loss.topology.kind == "tdt" and 1 not in settings.loss.topology.durations:
         del bands["pruned"]
     for name, band in bands.items():
-        probe = Probe(config, vocab_size, seconds, labels, band, device)
-        joint, step = probe.line(probe.joint), probe.line(probe.step, probe.state)
-        clips, frames = step.largest(budget), math.ceil(seconds * 100 / probe.network.subsampling)
+        probe = Probe(settings, vocab_size, seconds, labels, band, device)
+        joint = probe.line(probe.joint)
+        step = probe.line(probe.step, probe.state)
+        clips = step.largest(budget)
+        frames = probe.network.encoder.output_length(math.ceil(seconds * 100))
         logits = frames * min(band or labels + 1, labels + 1) * (vocab_size + probe.network.topology.special_outputs)
         figures[name] = {
             "unfused_logits_per_clip": logits * (probe.dtype or torch.float32).itemsize,

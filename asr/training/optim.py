@@ -1,12 +1,14 @@
 """Muon with AdamW, or AdamW alone, and the learning-rate schedule."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from asr.core.devices import has_bfloat16
 from asr.models import Transducer
@@ -36,7 +38,8 @@ class MuonAdamW(torch.optim.Optimizer):
     `torch.optim.Muon` works one matrix at a time and always in bfloat16, which is very slow on a processor
     without it. Here matrices of one shape are a single batch, in the precision that the device is good at.
 
-    A weight with a "gain" in its state takes steps that many times as large.
+    A weight with a "gain" in its state takes steps that many times as large. While `skip` holds 1, a step changes
+    nothing. It is a tensor on the device, which PyTorch's fused kernels read there.
     """
 
     def __init__(
@@ -49,46 +52,57 @@ class MuonAdamW(torch.optim.Optimizer):
         momentum: float = 0.95,
     ) -> None:
         self.matrices = _linear_weights(*network.hidden_modules()) if muon else set()
-        blocks = self.matrices & _linear_weights(network.encoder.blocks)
-        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        in_blocks = self.matrices & _linear_weights(*network.encoder.repeated_blocks())
+        trained = [weight for weight in network.parameters() if weight.requires_grad]
         groups: list[dict[str, Any]] = [  # a checkpoint knows each weight's moments by this order
-            {"params": [p for p in trained if p in blocks], "decays": True},
-            {"params": [p for p in trained if p not in blocks and p.ndim > 1], "decays": True},
-            {"params": [p for p in trained if p.ndim <= 1], "decays": False},
+            {"params": [weight for weight in trained if weight in in_blocks], "decays": True},
+            {"params": [weight for weight in trained if weight not in in_blocks and weight.ndim > 1], "decays": True},
+            {"params": [weight for weight in trained if weight.ndim <= 1], "decays": False},
         ]
         super().__init__(groups, {"lr": lr})
-        self.weight_decay, self.betas, self.momentum = weight_decay, betas, momentum
+        self.weight_decay = weight_decay
+        self.betas = betas
+        self.momentum = momentum
+        self.skip: Tensor | None = None
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        for weight, state in self.state.items():
+            if "step" in state:  # PyTorch leaves the counts on the host
+                state["step"] = state["step"].to(weight.device)
 
     def step(self, closure: Any = None) -> Any:
         loss = closure() if closure else None
         with torch.no_grad():
             for group in self.param_groups:
                 alike = defaultdict(list)
-                for parameter in (p for p in group["params"] if p.grad is not None):
-                    alike[parameter in self.matrices, self.state[parameter].get("gain", 1.0)].append(parameter)
-                for (muon, gain), parameters in alike.items():
-                    update = self._muon if muon else self._adamw
-                    update(parameters, group["lr"] * gain, self.weight_decay * group["decays"] / gain)
+                for weight in group["params"]:
+                    if weight.grad is not None:
+                        alike[weight in self.matrices, self.state[weight].get("gain", 1.0)].append(weight)
+                for (is_matrix, gain), weights in alike.items():
+                    update = self._muon if is_matrix else self._adamw
+                    update(weights, lr=group["lr"] * gain, decay=self.weight_decay * group["decays"] / gain)
         return loss
 
-    def _moments(self, parameters: list[Tensor], name: str) -> list[Tensor]:
-        for parameter in parameters:
-            if name not in self.state[parameter]:
-                self.state[parameter][name] = parameter.new_zeros(() if name == "step" else parameter.shape)
-        return [self.state[parameter][name] for parameter in parameters]
+    def _moments(self, weights: list[Tensor], name: str) -> list[Tensor]:
+        moments = []
+        for weight in weights:
+            state = self.state[weight]
+            if name not in state:
+                state[name] = weight.new_zeros(() if name == "step" else weight.shape)
+            moments.append(state[name])
+        return moments
 
-    def _adamw(self, parameters: list[Any], lr: float, decay: float) -> None:
-        first, second, steps = (self._moments(parameters, name) for name in ("exp_avg", "exp_avg_sq", "step"))
-        for parameter, step in zip(parameters, steps, strict=True):  # loading a state leaves the counts on the host
-            self.state[parameter]["step"] = step.to(parameter.device)
+    def _adamw(self, weights: list[Any], lr: float, decay: float) -> None:
         adamw(
-            parameters,
-            [parameter.grad for parameter in parameters],
-            first,
-            second,
-            [],
-            self._moments(parameters, "step"),
+            weights,
+            grads=[weight.grad for weight in weights],
+            exp_avgs=self._moments(weights, "exp_avg"),
+            exp_avg_sqs=self._moments(weights, "exp_avg_sq"),
+            max_exp_avg_sqs=[],
+            state_steps=self._moments(weights, "step"),
             fused=True,
+            found_inf=self.skip,
             amsgrad=False,
             beta1=self.betas[0],
             beta2=self.betas[1],
@@ -98,26 +112,47 @@ class MuonAdamW(torch.optim.Optimizer):
             maximize=False,
         )
 
-    def _muon(self, parameters: list[Any], lr: float, decay: float) -> None:
-        dtype = torch.bfloat16 if has_bfloat16(parameters[0].device) else torch.float32
-        by_shape = defaultdict(list)
-        for parameter in parameters:
-            by_shape[parameter.shape].append(parameter)
-        batches = []
-        for shape, alike in by_shape.items():
-            size = max(CACHED_VALUES // shape.numel(), 1) if alike[0].is_cpu else len(alike)
-            batches += [(shape, alike[first : first + size]) for first in range(0, len(alike), size)]
-        for shape, alike in batches:
-            grads, buffers = [parameter.grad for parameter in alike], self._moments(alike, "momentum")
-            torch._foreach_lerp_(buffers, grads, 1 - self.momentum)
-            nesterov = torch.stack(torch._foreach_lerp(grads, buffers, self.momentum))
+    def _muon(self, weights: list[Any], lr: float, decay: float) -> None:
+        dtype = torch.bfloat16 if has_bfloat16(weights[0].device) else torch.float32
+        for batch in _batches_of_one_shape(weights):
+            grads = [weight.grad for weight in batch]
+            averages = self._moments(batch, "momentum")
+            self._move(averages, grads, size=1 - self.momentum, shrink=1 - self.momentum)
+            nesterov = torch.stack(torch._foreach_lerp(grads, averages, self.momentum))
             updates = orthogonalise(nesterov.to(dtype)).to(nesterov.dtype, memory_format=torch.contiguous_format)
-            torch._foreach_mul_(alike, 1 - lr * decay)
-            torch._foreach_add_(alike, updates.unbind(), alpha=-lr * ADAMW_UPDATE_RMS * max(shape) ** 0.5)
+            size = lr * ADAMW_UPDATE_RMS * max(batch[0].shape) ** 0.5
+            self._move(batch, list(updates.unbind()), size=-size, shrink=lr * decay)
+
+    def _move(self, tensors: list[Tensor], directions: list[Tensor], size: float, shrink: float) -> None:
+        """Each tensor becomes ``(1 - shrink) * tensor + size * direction``, unless the step is skipped."""
+        if size:
+            sgd(
+                tensors,
+                directions,
+                [None] * len(tensors),
+                fused=True,
+                found_inf=self.skip,
+                lr=abs(size),
+                maximize=size > 0,
+                weight_decay=shrink / abs(size),
+                momentum=0.0,
+                dampening=0.0,
+                nesterov=False,
+            )
 
 
 def _linear_weights(*modules: nn.Module) -> set[Tensor]:
     return {layer.weight for module in modules for layer in module.modules() if isinstance(layer, nn.Linear)}
+
+
+def _batches_of_one_shape(weights: list[Tensor]) -> Iterator[list[Any]]:
+    by_shape = defaultdict(list)
+    for weight in weights:
+        by_shape[weight.shape].append(weight)
+    for shape, alike in by_shape.items():
+        size = max(CACHED_VALUES // shape.numel(), 1) if alike[0].is_cpu else len(alike)
+        for first in range(0, len(alike), size):
+            yield alike[first : first + size]
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

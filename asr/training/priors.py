@@ -28,9 +28,10 @@ def start_at_label_frequencies(network: Transducer, label_counts: NDArray[np.int
     frames = seconds * SAMPLE_RATE / (HOP * network.subsampling)
     if network.ctc is not None:  # in CTC a label takes a frame from the blanks
         _start(network.ctc, _logits(counts, blanks=max(frames - float(counts.sum()), frames / 10)))
-    if network.topology.kind == "ctc":
+    if not network.topology.has_joint:
         return
-    logits, joint = _logits(counts, blanks=frames), network.joint
+    logits = _logits(counts, blanks=frames)
+    joint = network.joint
     if isinstance(joint, FeedForwardJoint):
         _start(joint.output, logits)
     for additive in (network.trivial, None if isinstance(joint, FeedForwardJoint) else joint):

@@ -1,5 +1,6 @@
 """Where a run stands. This, the weights and the optimiser's moments are all that resuming needs."""
 
+import math
 from dataclasses import dataclass
 
 from asr.core.errors import InputError
@@ -16,9 +17,11 @@ class Progress:
     best_wer: float | None = None
 
     def advance(self, batches: int) -> None:
-        self.step, self.consumed = self.step + 1, self.consumed + batches
+        self.step += 1
+        self.consumed += batches
         if self.consumed >= self.batches:
-            self.epoch, self.consumed = self.epoch + 1, 0
+            self.epoch += 1
+            self.consumed = 0
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class Length:
         if limits == [None, None]:
             raise InputError("give trainer.max_epochs or trainer.max_steps, since every schedule is a share of the run")
         return cls(*limits)
+
+    def in_epochs(self, steps_per_epoch: float) -> float:
+        return min(self.epochs or math.inf, (self.steps or math.inf) / steps_per_epoch)
 
     def fraction(self, progress: Progress, batches_per_step: int = 0, steps_ahead: float = 0) -> float:
         """How much of the run is done, `steps_ahead` from now."""

@@ -16,6 +16,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from asr.core.files import read_text, write_text
 from asr.core.ranks import from_all_ranks
+from asr.settings import schema
 from asr.training.criterion import PARTS
 from asr.training.loggers import EventFile
 from asr.training.module import TransducerModule
@@ -31,27 +32,24 @@ COLUMNS = ["step", "epoch", *METRIC_NAMES, "training_seconds"]
 class Reporter(lightning.Callback):
     """Losses are nats per label, averaged over all ranks and over the steps since the last row."""
 
-    def __init__(self, module: TransducerModule, validator: Validator, folder: Path) -> None:
-        self.module, self.validator, self.folder, self.settings = module, validator, folder, module.config.trainer
+    def __init__(self, settings: schema.Trainer, validator: Validator, folder: Path) -> None:
+        self.settings = settings
+        self.validator = validator
+        self.folder = folder
         self.resources = ExitStack()
-        self.shown: dict[str, str] = {}
+        self.shown: dict[str, str] = {}  # beside the bar
 
-    def on_train_start(self, trainer: lightning.Trainer, _: Any) -> None:
-        self.since = self._clock()
+    def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
+        self.last_row_at = self._clock()
         if not trainer.is_global_zero:
             return
-        step, path = self.module.progress.step, self.folder / METRICS
-        # Rows past the checkpoint, and one cut short by a kill, belong to steps that will be taken again.
-        rows = [row.split(",") for row in read_text(path).split("\n")[1:-1]] if path.exists() else []
-        rows = [row + [""] * (len(COLUMNS) - len(row)) for row in rows if int(row[0]) <= step]
-        write_text(path, "".join(",".join(row) + "\n" for row in [COLUMNS, *rows]))
-        self.began = self.since - float((rows and rows[-1][-1]) or 0)  # the time of earlier launches counts too
+        self.began = self.last_row_at - self._rewind_metrics(module.progress.step)
         with self._naming_the_folder():
-            self.board = EventFile(self.folder / "tensorboard", step)
+            self.board = EventFile(self.folder / "tensorboard", module.progress.step)
         self.bar = self.resources.enter_context(
             tqdm(
                 total=1.0,
-                initial=self.module.fraction(),
+                initial=module.fraction(),
                 bar_format="training {percentage:3.0f}%|{bar:20}| {elapsed} so far, {remaining} left{postfix}",
                 mininterval=0.5 if sys.stderr.isatty() else 30,
                 smoothing=0.02,
@@ -63,23 +61,21 @@ class Reporter(lightning.Callback):
     def on_train_epoch_start(self, trainer: lightning.Trainer, _: Any) -> None:
         trainer.callback_metrics.clear()  # so that no callback counts one measurement twice
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
-        module = self.module
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
         if not module.stepped:
             return
-        if module.progress.step % max(self.settings.log_every_n_steps, 1) == 0 or module.fraction() >= 1:
-            shares = from_all_ranks({name: float(value) for name, value in module.sums.items()})
-            sums = {name: sum(share[name] for share in shares) for name in shares[0]}
-            module.sums.clear()
-            elapsed, self.since = self._clock() - self.since, self._clock()
-            losses = {name: sums[name] / max(sums["labels"], 1) for name in LOSSES if name in sums}
-            self._write(trainer, losses | module.step_metrics | {"audio_seconds_per_second": sums["seconds"] / elapsed})
-            self.shown |= {"loss": f"{losses['loss']:.3f}", "audio s/s": f"{sums['seconds'] / elapsed:.0f}"}
-        if metrics := self.validator.metrics:
-            self._write(trainer, metrics)
-            self.shown["dev WER"] = f"{metrics['dev_wer']:.2f}" + " (heard in training)" * bool(self.validator.overlaps)
+        progress = module.progress
+        if progress.step % self.settings.log_every_n_steps == 0 or module.fraction() >= 1:
+            metrics = self._take_training_metrics(module)
+            self._write(module, metrics)
+            self.shown["loss"] = f"{metrics['loss']:.3f}"
+            self.shown["audio s/s"] = f"{metrics['audio_seconds_per_second']:.0f}"
+        if self.validator.metrics:
+            self._write(module, self.validator.metrics)
+            caveat = " (heard in training)" if self.validator.overlaps else ""
+            self.shown["dev WER"] = f"{self.validator.metrics['dev_wer']:.2f}{caveat}"
         if trainer.is_global_zero:
-            self.bar.set_postfix({"epoch": module.progress.epoch, "step": module.progress.step, **self.shown}, False)
+            self.bar.set_postfix({"epoch": progress.epoch, "step": progress.step, **self.shown}, refresh=False)
             self.bar.update(min(module.fraction(), 1.0) - self.bar.n)
 
     def on_train_end(self, *_: Any) -> None:
@@ -92,11 +88,32 @@ class Reporter(lightning.Callback):
         """Seconds, not counting those spent on dev WER."""
         return time.perf_counter() - self.validator.seconds
 
-    def _write(self, trainer: lightning.Trainer, metrics: dict[str, float]) -> None:
+    def _rewind_metrics(self, step: int) -> float:
+        """Drop the rows past `step`, and any that a kill cut short. Returns the earlier launches' training seconds."""
+        path = self.folder / METRICS
+        whole_lines = read_text(path).split("\n")[1:-1] if path.exists() else []
+        rows = [line.split(",") for line in whole_lines]
+        rows = [row + [""] * (len(COLUMNS) - len(row)) for row in rows if int(row[0]) <= step]
+        write_text(path, "".join(",".join(row) + "\n" for row in [COLUMNS, *rows]))
+        return float(rows[-1][COLUMNS.index("training_seconds")] or 0) if rows else 0.0
+
+    def _take_training_metrics(self, module: TransducerModule) -> dict[str, float]:
+        shares = from_all_ranks({name: float(value) for name, value in module.sums.items()})
+        module.sums.clear()
+        sums = {name: sum(share[name] for share in shares) for name in shares[0]}
+        now = self._clock()
+        metrics = {name: sums[name] / max(sums["labels"], 1) for name in LOSSES if name in sums}
+        metrics |= {name: float(value) for name, value in module.step_metrics.items()}
+        metrics["audio_seconds_per_second"] = sums["seconds"] / (now - self.last_row_at)
+        self.last_row_at = now
+        return metrics
+
+    def _write(self, module: TransducerModule, metrics: dict[str, float]) -> None:
+        trainer = module.trainer
         trainer.callback_metrics.update({name: torch.tensor(value) for name, value in metrics.items()})
         if not trainer.is_global_zero:
             return
-        progress = self.module.progress
+        progress = module.progress
         epoch = progress.epoch + progress.consumed / progress.batches
         row = {"epoch": epoch, "training_seconds": self._clock() - self.began} | metrics
         with self._naming_the_folder(), (self.folder / METRICS).open("a") as file:

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from asr.core.errors import InputError
 from asr.settings.check import check_settings
 from asr.settings.compose import flatten, plain
-from asr.settings.schema import SCHEMAS
+from asr.settings.schema import Data, Train
 from asr.store import open_model
 from asr.store.checkpoint import KEEPABLE, Checkpoint
 
@@ -30,7 +30,8 @@ FIXED = (
     "corpus.",
 )
 RECIPE = ("loss.", "optim.", "data.", "trainer.gradient_clip_val", "trainer.limit_train_batches")  # for steps to come
-ANY_TIME = ("data.dir", "data.train", "data.dev", "data.noise.dir", "data.num_workers", "data.batch_")
+ANY_TIME = ("data.dir", "data.train", "data.dev", "data.noise.dir", "data.num_workers")
+BATCH_SIZES = ("data.batch_seconds", "data.batch_tokens")  # with data.step_seconds, they do not shape a step
 
 
 def restore_settings(config: DictConfig, checkpoint: Checkpoint, given: Collection[str]) -> None:
@@ -53,7 +54,7 @@ def restore_settings(config: DictConfig, checkpoint: Checkpoint, given: Collecti
             node = node[group]
         node[name] = value
     try:
-        check_settings(SCHEMAS["train"], settings)
+        check_settings(Train, settings)
     except InputError as error:
         raise InputError(f"{checkpoint.path}: {error}") from None
     if kept := [f"{key}={value}" for key, value in checkpoint.kept.items() if OmegaConf.select(config, key) != value]:
@@ -62,20 +63,28 @@ def restore_settings(config: DictConfig, checkpoint: Checkpoint, given: Collecti
         OmegaConf.update(config, key, value)
 
 
-def refuse_changes(checkpoint: Checkpoint, config: DictConfig, corpus: dict[str, Any], finished: bool) -> None:
+def batching_has_changed(checkpoint: Checkpoint, data: Data) -> bool:
+    """Whether an epoch's batches are no longer those that the checkpoint was counting."""
+    names = ["speeds", "step_seconds"] + ([] if data.step_seconds else ["batch_seconds", "batch_tokens"])
+    return any(checkpoint.config["data"].get(name) != getattr(data, name) for name in names)
+
+
+def refuse_changes(checkpoint: Checkpoint, settings: Train, corpus: dict[str, Any], finished: bool) -> None:
     """A `finished` run has no steps left to take, so a change to its recipe could have no effect."""
     before = dict(flatten(checkpoint.config | {"corpus": checkpoint.corpus}))
-    now = dict(flatten(plain(config) | {"corpus": corpus}))
+    now = dict(flatten(plain(settings) | {"corpus": corpus}))
     fixed = FIXED + RECIPE if finished else FIXED
+    free = ANY_TIME + BATCH_SIZES if settings.data.step_seconds else ANY_TIME
     changes = []
     for key in before | now:
         is_later_key = key not in before and not key.startswith("model.")
-        is_free = key.startswith(ANY_TIME) or is_later_key or (key.endswith(".dropout") and not finished)
+        is_free = key.startswith(free) or is_later_key or (key.endswith(".dropout") and not finished)
         if key.startswith(fixed) and not is_free and before.get(key) != now.get(key):
             changes.append(f"{key}: {before.get(key)} -> {now.get(key)}")
-    if config.tokenizer.path and Path(config.tokenizer.path).read_bytes() != checkpoint.tokenizer:
-        changes.append(f"tokenizer.path: {config.tokenizer.path} is not the run's tokenizer")
-    old, new = before.get("finetune.from"), now["finetune.from"]
+    if settings.tokenizer.path and Path(settings.tokenizer.path).read_bytes() != checkpoint.tokenizer:
+        changes.append(f"tokenizer.path: {settings.tokenizer.path} is not the run's tokenizer")
+    old = before.get("finetune.from")
+    new = settings.finetune.source
     if _is_another_source(old, new, checkpoint.source, finished):
         changes.append(f"finetune.from: {old} -> {new}" if old != new else f"finetune.from: {new} is now another model")
     if changes:

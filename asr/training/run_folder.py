@@ -6,9 +6,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import filelock
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
 from asr.core.errors import InputError
 from asr.core.ownership import Origin, Outputs, Status
@@ -55,10 +56,10 @@ class RunFolder:
             stack.callback(logger.removeHandler, handler)
             yield
 
-    def write_settings(self, config: DictConfig) -> None:
+    def write_settings(self, settings: dict[str, Any]) -> None:
         if not self._keeps_settings:
             with self._outputs.replacing([RUN_SETTINGS]) as scratch:
-                (scratch / RUN_SETTINGS).write_text(OmegaConf.to_yaml(config), encoding="utf-8")
+                (scratch / RUN_SETTINGS).write_text(OmegaConf.to_yaml(settings), encoding="utf-8")
 
     def _recognise(self, name: str) -> Status:
         if name in BEGINNINGS:

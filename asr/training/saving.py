@@ -10,8 +10,10 @@ from typing import Any
 import lightning
 import torch
 
+from asr.settings import schema
 from asr.store.checkpoint import BEST, step_checkpoints, step_path
-from asr.training.feed import STOP_SIGNALS
+from asr.training.late import LateReader
+from asr.training.loader import STOP_SIGNALS
 from asr.training.module import TransducerModule
 from asr.training.validation import Validator
 
@@ -19,58 +21,82 @@ from asr.training.validation import Validator
 class Saver(lightning.Callback):
     """Saves by step, by timer, on the best dev WER, at the end, and on a signal, after which it stops the run."""
 
-    def __init__(self, module: TransducerModule, validator: Validator, folder: Path) -> None:
-        self.module, self.validator, self.folder = module, validator, folder
-        self.config = module.config.checkpoint
-        self.signal = 0
-        self.saved_step = module.progress.step
+    def __init__(self, settings: schema.Checkpoint, validator: Validator, folder: Path) -> None:
+        self.settings = settings
+        self.validator = validator
+        self.folder = folder
+        self.own_signal = 0  # the one that this process has received
+        self.stop_signal = 0  # the one on which all ranks have agreed to stop
+        self.signals = LateReader()
         self.handlers: dict[int, Any] = {}
 
-    def on_train_start(self, trainer: lightning.Trainer, _: Any) -> None:
+    def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
+        self.saved_step = module.progress.step
         self.saved_at = time.monotonic()
-        for unfinished in self.folder.glob(".*.partial") if trainer.is_global_zero else ():
-            shutil.rmtree(unfinished)  # left by a kill during a save
+        if trainer.is_global_zero:
+            for unfinished in self.folder.glob(".*.partial"):  # left by a kill during a save
+                shutil.rmtree(unfinished)
         if threading.current_thread() is threading.main_thread():
             self.handlers = {number: signal.signal(number, self._request_stop) for number in STOP_SIGNALS}
 
-    def _request_stop(self, number: int, _: Any) -> None:
-        if self.signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
-            raise KeyboardInterrupt
-        self.signal = number
-
-    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
-        if not self.module.stepped:
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
+        if not module.stepped:
             return
-        wer, progress = self.validator.metrics.get("dev_wer"), self.module.progress
-        if wer is not None and (progress.best_wer is None or wer <= progress.best_wer):
-            progress.best_wer = wer
-            if trainer.is_global_zero:
-                self.module.checkpoint(self.folder / BEST).save()
-        received = int(trainer.strategy.reduce(torch.tensor(self.signal, device=self.module.device), reduce_op="max"))
-        steps, minutes = self.config.every_n_steps, self.config.every_minutes
-        by_step = steps and self.module.progress.step % steps == 0
-        if received or by_step or (minutes and time.monotonic() - self.saved_at > 60 * minutes):
-            self._save_step(trainer)
-        if received:
-            self.signal, trainer.should_stop = received, True
+        self._save_if_best(module)
+        self._share_signal(trainer)
+        if self.stop_signal or self._is_due(module.progress.step):
+            self._save_step(module)
+        if self.stop_signal:
+            trainer.should_stop = True
 
-    def on_train_end(self, trainer: lightning.Trainer, _: Any) -> None:
-        self._save_step(trainer)
+    def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
+        self._save_step(module)
         self._restore_handlers()
 
     def on_exception(self, *_: Any) -> None:
         self._restore_handlers()
 
+    def _request_stop(self, number: int, _: Any) -> None:
+        if self.own_signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self.own_signal = number
+
     def _restore_handlers(self) -> None:
         for number, handler in self.handlers.items():
             signal.signal(number, handler)
 
-    def _save_step(self, trainer: lightning.Trainer) -> None:
+    def _share_signal(self, trainer: lightning.Trainer) -> None:
+        """All ranks must stop after the same step, whichever of them was signalled."""
+        if trainer.world_size == 1:
+            self.stop_signal = self.own_signal
+            return
+        own = torch.full((1,), self.own_signal, device=trainer.strategy.root_device)
+        self.signals.read(trainer.strategy.reduce(own, reduce_op="max"), self._agree_on)
+
+    def _agree_on(self, signals: list[float]) -> None:
+        self.stop_signal = int(signals[0])
+
+    def _is_due(self, step: int) -> bool:
+        steps = self.settings.every_n_steps
+        minutes = self.settings.every_minutes
+        return bool((steps and step % steps == 0) or (minutes and time.monotonic() - self.saved_at > 60 * minutes))
+
+    def _save_if_best(self, module: TransducerModule) -> None:
+        wer = self.validator.metrics.get("dev_wer")
+        best = module.progress.best_wer
+        if wer is not None and (best is None or wer <= best):
+            module.progress.best_wer = wer
+            if module.trainer.is_global_zero:
+                module.checkpoint(self.folder / BEST).save()
+
+    def _save_step(self, module: TransducerModule) -> None:
         """Rank 0 holds the whole state, so the others need not agree on the timer or wait."""
-        step = self.module.progress.step
-        if trainer.is_global_zero and step != self.saved_step:
+        step = module.progress.step
+        if module.trainer.is_global_zero and step != self.saved_step:
             newest = step_path(self.folder, step)
-            self.module.checkpoint(newest).save()
-            for path in [path for path in step_checkpoints(self.folder) if path <= newest][: -self.config.keep_last]:
+            module.checkpoint(newest).save()
+            up_to_now = [path for path in step_checkpoints(self.folder) if path <= newest]
+            for path in up_to_now[: -self.settings.keep_last]:
                 path.unlink()
-        self.saved_step, self.saved_at = step, time.monotonic()
+        self.saved_step = step
+        self.saved_at = time.monotonic()

@@ -9,13 +9,14 @@ from typing import Any
 import lightning
 import torch
 
+from asr import accelerate
 from asr.core.errors import InputError
 from asr.core.records import Utterance
 from asr.evaluation.evaluate import transcripts_for
 from asr.inference import Recognizer
 from asr.inference.options import Options
 from asr.scoring import score
-from asr.settings.compose import plain
+from asr.settings import schema
 from asr.training.module import TransducerModule
 
 log = logging.getLogger(__name__)
@@ -37,53 +38,68 @@ class Validator(lightning.Callback):
     It runs before the other callbacks, which read `metrics`: empty unless this step was measured.
     """
 
-    def __init__(self, module: TransducerModule, dev: list[Utterance], overlaps: list[str]) -> None:
-        """`overlaps` say which dev audio is also training audio."""
-        self.module, self.settings, self.overlaps = module, module.config.trainer, overlaps
-        self.dev = dev_subset(dev, self.settings.limit_val_batches)
+    def __init__(self, settings: schema.Trainer) -> None:
+        self.settings = settings
+        self.dev: list[Utterance] = []
+        self.overlaps: list[str] = []
         self.metrics: dict[str, float] = {}
         self.seconds = 0.0  # spent here, in all
-        if self.dev:  # a search that cannot run is refused now, and not after an epoch
-            recognizer = Recognizer(module.network, module.feed.tokenizer, plain(module.config.decoder))
+
+    def set_dev(self, dev: list[Utterance], overlaps: list[str]) -> None:
+        """`overlaps` say which of the `dev` audio is also training audio."""
+        self.dev = dev_subset(dev, self.settings.limit_val_batches)
+        self.overlaps = overlaps if self.dev else []
+
+    def check_search(self, module: TransducerModule) -> None:
+        """Refuse a search that cannot run now, and not after an epoch."""
+        if self.dev:
+            recognizer = Recognizer(module.network, module.data.tokenizer, module.settings.decoder)
             module.network.project(torch.zeros(1, module.network.encoder.dim), recognizer.search.reads_ctc)
 
-    def on_train_start(self, trainer: lightning.Trainer, _: Any) -> None:
-        for overlap in self.overlaps if trainer.is_global_zero and self.dev else ():
+    def warn_of_overlaps(self) -> None:
+        for overlap in self.overlaps:
             log.warning(overlap)
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, *_: Any) -> None:
+    def on_train_start(self, trainer: lightning.Trainer, _: Any) -> None:
+        if trainer.is_global_zero:
+            self.warn_of_overlaps()
+
+    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *_: Any) -> None:
         self.metrics = {}
-        if not (self.module.stepped and self.dev and self._is_due()):
+        if not (module.stepped and self.dev and self._is_due(module)):
             return
         began = time.perf_counter()
         try:
-            self.metrics = self._measure()
+            self.metrics = self._measure(module)
         except InputError as error:  # every rank raises it, and none of them need stop training
-            log.warning("no dev WER at step %d: %s", self.module.progress.step, error)
+            log.warning("no dev WER at step %d: %s", module.progress.step, error)
         self.seconds += time.perf_counter() - began
-        empty, done = self.metrics.get("dev_empty", 0.0), min(self.module.fraction(), 1.0)
+        empty = self.metrics.get("dev_empty", 0.0)
+        done = min(module.fraction(), 1.0)
         if trainer.is_global_zero and done > STUCK_AFTER and empty >= STUCK_EMPTY:
             log.warning(
                 f"the run looks stuck: {empty:.0%} of dev outputs are empty, {done:.0%} of the way through. "
                 "Train for more steps, or change optim.lr"
             )
 
-    def _is_due(self) -> bool:
-        progress, interval = self.module.progress, self.settings.val_check_interval
-        if self.module.fraction() >= 1:
+    def _is_due(self, module: TransducerModule) -> bool:
+        progress = module.progress
+        interval = self.settings.val_check_interval  # steps if it is an int, and a share of the epoch if a float
+        if module.fraction() >= 1:
             return True
         if interval is None or (isinstance(interval, float) and interval == 1):
             return progress.consumed == 0 and progress.epoch % (self.settings.check_val_every_n_epoch or 1) == 0
-        steps = interval if isinstance(interval, int) else interval * progress.batches / self.module.batches_per_step
+        steps = interval if isinstance(interval, int) else interval * progress.batches / module.positions_per_step
         return progress.step % max(round(steps), 1) == 0
 
-    def _measure(self) -> dict[str, float]:
-        network = copy.deepcopy(self.module.network).eval()
-        if self.module.average:
-            network.load_state_dict(self.module.average)
-        frozen, config = self.module.frozen, self.module.config
-        options = Options(precision=frozen.precision, cache_dir=config.finetune.cache) if frozen else None
-        recognizer = Recognizer(network, self.module.feed.tokenizer, plain(config.decoder), options)
+    def _measure(self, module: TransducerModule) -> dict[str, float]:
+        settings = module.settings
+        network = copy.deepcopy(module.network)
+        if module.average.weights:
+            network.load_state_dict(module.average.weights)
+        frozen = module.frozen_encoder
+        options = Options(precision=frozen.precision, cache_dir=settings.finetune.cache) if frozen else None
+        recognizer = Recognizer(accelerate.for_inference(network), module.data.tokenizer, settings.decoder, options)
         hypotheses = {key: result.text for key, result in transcripts_for(recognizer, self.dev, None).items()}
         wer = score({utterance.id: utterance.text for utterance in self.dev}, hypotheses).wer
         return {"dev_wer": wer, "dev_empty": sum(not text for text in hypotheses.values()) / len(hypotheses)}

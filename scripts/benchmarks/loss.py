@@ -9,9 +9,10 @@ import torch
 import torchaudio
 from torch import Tensor
 
-from asr.core.devices import has_bfloat16, product
+from asr.accelerate.cpu_training import linear
+from asr.core.devices import has_bfloat16
+from asr.core.matmul import fast_linear
 from asr.losses import Objective, OutputLayer, Topology, fused_loss, pruned_loss, rnnt_loss
-from asr.models.layers import linear
 from benchmarks.loss_peers import BAND, LM_SMOOTHING, TRIVIAL_WEIGHT, PrunedStep, dense_logits, pruned_peer
 from benchmarks.measure import CHARACTERS_PER_SECOND, Bench, Clip, Row, Work
 
@@ -171,5 +172,5 @@ def product_seconds(bench: Bench, pieces: int, bfloat16: bool) -> float:
     dtype, best = torch.bfloat16 if bfloat16 else torch.float32, math.inf
     for rows in (512, 2048, 65_536 if bench.device.type == "cuda" else 1024):
         a, b = (torch.randn(n, WIDTH, dtype=dtype, device=bench.device) for n in (rows, pieces))
-        best = min(best, *(bench.seconds(partial(product, a, b)) / rows for _ in range(8)))
+        best = min(best, *(bench.seconds(partial(fast_linear, a, b)) / rows for _ in range(8)))
     return best

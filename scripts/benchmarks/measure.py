@@ -21,6 +21,7 @@ Work = Callable[[], object]
 Row = dict[str, Any]
 
 SECONDS_PER_SIDE, MOST_ROUNDS, SLOW_SECONDS = 1.0, 9, 3.0
+STEADY_ROUNDS = 3
 # SentencePiece on LibriSpeech's train-clean-5, whose text gives at most 4,611 pieces.
 CHARACTERS_PER_PIECE = {500: 2.69, 1024: 3.21, 8192: 4.19}
 CHARACTERS_PER_SECOND = 14.6
@@ -89,13 +90,16 @@ class Bench:
         return row | {f"{name}_s": statistics.median(values) for name, values in times.items()}
 
     def compare_steady(
-        self, case: str, batch: int, peer: str, ours: Work, theirs: Work | None, settling: int = 2, steps: int = 3
+        self, case: str, batch: int, peer: str, ours: Work, theirs: Work | None, settling: int = 2, steps: int = 4
     ) -> Row:
         """Each side's median over steps that follow one another, as in training, after some to settle the allocator."""
         row = self.row(case, batch, peer)
-        settling, steps = (0, 1) if self.toy else (settling, steps)
+        settling, steps, rounds = (0, 1, 1) if self.toy else (settling, steps, STEADY_ROUNDS)
         for name, work in ({"ours": ours} | ({"peer": theirs} if theirs else {})).items():
-            row[f"{name}_s"] = statistics.median([self.seconds(work) for _ in range(settling + steps)][settling:])
+            self.seconds(partial(_repeat, work, settling))
+            together = steps if self.device.type == "cuda" else 1  # a GPU runs one step while the next is launched
+            times = [self.seconds(partial(_repeat, work, together)) / together for _ in range(rounds)]
+            row[f"{name}_s"] = statistics.median(times)
             row[f"{name}_mb"] = self._extra_megabytes(work)[1]
         return row
 
@@ -135,6 +139,8 @@ class Bench:
         text = f"{row['case']}, batch {row['batch']}: {row['ours_s']:.4f} s, {row['ours_mb']:,.0f} MB"
         if row.get("audio_seconds"):
             text += f" ({row['audio_seconds'] / row['ours_s']:,.0f} audio seconds per second)"
+        if row.get("flop"):
+            text += f" ({row['flop'] / row['ours_s'] / 1e12:,.0f} TFLOP/s)"
         if row.get("limit_s"):
             text += f" ({row['ours_s'] / row['limit_s']:.1f}x the product limit)"
         if row["peer_s"]:
@@ -149,6 +155,11 @@ def peak_bytes(pid: int) -> int:
     with suppress(OSError, StopIteration):
         return _kilobytes(f"/proc/{pid}/status", "VmHWM")
     return 0
+
+
+def _repeat(work: Work, times: int) -> None:
+    for _ in range(times):
+        work()
 
 
 def _keep(results: dict[str, object], name: str, work: Work) -> None:

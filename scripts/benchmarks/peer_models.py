@@ -1,8 +1,9 @@
 """The peers in training: their encoders at our sizes, with our heads in plain PyTorch."""
 
+from types import SimpleNamespace
+
 import torch
 import torch.nn.functional as F
-from omegaconf import DictConfig
 from torch import Tensor, nn
 
 from asr.data.loading import Batch
@@ -11,14 +12,15 @@ from asr.losses import OutputLayer, Topology
 from asr.models import LogMel
 from asr.models.packing import valid_frames
 from asr.settings.compose import instantiate
+from asr.settings.schema import Train
 from benchmarks.loss_peers import pruned_peer
 
 
 class PeerModel(nn.Module):
     """Our searches can run it."""
 
-    def add_heads(self, config: DictConfig, pieces: int, device: torch.device) -> None:
-        sizes, joint = config.model.encoder, config.model.joint.dim
+    def add_heads(self, config: Train, pieces: int, device: torch.device) -> None:
+        sizes, joint = _encoder_sizes(config), config.model.joint["dim"]
         self.vocab_size, self.topology, self.device = pieces, Topology(), device
         self.embedding, self.mix = nn.Embedding(pieces + 1, sizes.dim), nn.Linear(2 * sizes.dim, sizes.dim)
         self.to_joint = nn.ModuleList(nn.Linear(sizes.dim, joint) for _ in range(2))
@@ -57,11 +59,11 @@ class PeerModel(nn.Module):
 class NemoModel(PeerModel):
     """NeMo's front end, SpecAugment and encoder. Its subsampling gets our width, a quarter of its usual or less."""
 
-    def __init__(self, config: DictConfig, pieces: int, device: torch.device, identical: bool = False) -> None:
+    def __init__(self, config: Train, pieces: int, device: torch.device, identical: bool = False) -> None:
         from nemo.collections.asr import modules
 
         super().__init__()
-        sizes, masks = config.model.encoder, config.data.spec_augment
+        sizes, masks = _encoder_sizes(config), config.data.spec_augment
         self.frontend = modules.AudioToMelSpectrogramPreprocessor(window_size=0.025, features=80, dither=0.0)
         self.augment = modules.SpectrogramAugmentation(
             masks.frequency_masks, masks.time_masks, masks.frequency_width, masks.time_width
@@ -97,11 +99,11 @@ class NemoModel(PeerModel):
 class TransformersModel(PeerModel):
     """The padded Conformer of transformers' Parakeet. It gets our front end and SpecAugment, since its own is slow."""
 
-    def __init__(self, config: DictConfig, pieces: int, device: torch.device, identical: bool = False) -> None:
+    def __init__(self, config: Train, pieces: int, device: torch.device, identical: bool = False) -> None:
         import transformers
 
         super().__init__()
-        sizes = config.model.encoder
+        sizes = _encoder_sizes(config)
         self.frontend, self.augment = LogMel("parakeet"), instantiate(config.data.spec_augment)
         shape = transformers.ParakeetEncoderConfig(
             hidden_size=sizes.dim,
@@ -124,3 +126,7 @@ class TransformersModel(PeerModel):
         valid = valid_frames(lengths, features.shape[1], self.device)
         encoded = self.encoder(self.augment(features, lengths), valid.long()).last_hidden_state
         return encoded, -(-lengths // self.encoder.config.subsampling_factor)
+
+
+def _encoder_sizes(config: Train) -> SimpleNamespace:
+    return SimpleNamespace(**config.model.encoder)

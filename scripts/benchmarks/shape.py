@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pad_sequence
 
+from asr import accelerate
 from asr.audio.reading import Samples
 from asr.core.devices import has_bfloat16
 from asr.core.records import SAMPLE_RATE
@@ -53,7 +54,7 @@ def run(bench: Bench) -> Iterator[Row]:
     with device:
         network: Any = build_network(model, PIECES)
     _plant(network.joint.output)
-    network.to(device).for_inference()
+    accelerate.for_inference(network.to(device))
     tokenizer = Tokenizer.train(bench.texts[:100], "char", PIECES)  # only LABEL is ever written
 
     def recognizer(decoder: str) -> Recognizer:

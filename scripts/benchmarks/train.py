@@ -2,20 +2,21 @@
 
 import importlib.util
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
-from omegaconf import DictConfig
 from torch import Tensor, nn
 
 from asr.core.devices import has_bfloat16
 from asr.core.records import SAMPLE_RATE
 from asr.data.loading import Batch
-from asr.settings.compose import compose, instantiate, plain
+from asr.settings.compose import instantiate, plain, train_settings
+from asr.settings.schema import Train
 from asr.store.model_folder import build_network
 from asr.training.optim import MuonAdamW
-from asr.training.step import batch_losses, tune_encoder
+from asr.training.step import accelerate_network, batch_losses
 from benchmarks.loss_peers import pruned_peer
 from benchmarks.measure import Bench, Clip, Row
 from benchmarks.peer_models import NemoModel, TransformersModel
@@ -23,7 +24,8 @@ from benchmarks.peer_models import NemoModel, TransformersModel
 PIECES = 500
 SIZE_KEYS = ("layers", "dim", "kernel", "subsampling_channels")
 SIZES = {(4, 144, 15, 32): 8, (16, 256, 31, 64): 8}  # and the clips in a batch
-GPU_SIZES, TOY_SIZES = {(16, 256, 31, 64): 24, (13, 512, 31, 128): 24}, {(1, 32, 5, 8): 1}
+GPU_SIZES = {(16, 256, 31, 64): 48, (13, 512, 31, 128): 96}
+TOY_SIZES = {(1, 32, 5, 8): 1}
 NEMO_ARCHITECTURE = ["model.encoder.positions=relative", "model.encoder.conv_norm=batch", "optim=adamw"]
 PEERS = {"NeMo": NemoModel, "transformers": TransformersModel}
 
@@ -38,7 +40,7 @@ def run(bench: Bench) -> Iterator[Row]:
             continue
         overrides = [f"model.encoder.{key}={value}" for key, value in zip(SIZE_KEYS, size, strict=True)]
         identical = architecture == "identical"
-        config = compose("train", ["data.dir=DATA", "run.dir=RUN", *overrides, *NEMO_ARCHITECTURE * identical])
+        config = train_settings([*overrides, *NEMO_ARCHITECTURE * identical])
         batch = make_batch(bench.clips(clips, bucketed=True), bench.device)
         ours, audio = our_step(config, [batch], precision), {"audio_seconds": int(batch.samples.sum()) / SAMPLE_RATE}
         if not peers:
@@ -47,17 +49,25 @@ def run(bench: Bench) -> Iterator[Row]:
             peer = PEERS[name](config, PIECES, bench.device, identical).to(bench.device)
             theirs = Step(peer, partial(peer, batch), torch.optim.AdamW(peer.parameters(), 1e-4, fused=True), precision)
             row = bench.compare_steady(case, clips, f"{name} + {pruned_peer(bench.device)[0]}", ours, theirs)
+            ours.check()
+            theirs.check()
             row["ours_mb"], row["peer_mb"] = row["ours_mb"] + ours.held_mb(), row["peer_mb"] + theirs.held_mb()
             yield row | audio
 
 
-def our_step(config: DictConfig, batches: Sequence[Batch], precision: str) -> "Step":
-    """Each call takes the next of `batches`, as at the end of a run."""
+def our_step(config: Train, batches: Sequence[Batch], precision: str, converted: bool = True) -> "Step":
+    """Each call takes the next of `batches`, as at the end of a long run."""
     network = build_network(plain(config.model), PIECES).to(batches[0].audio.device)
-    tune_encoder(network.encoder, config.run)
-    parts, turns = (network, instantiate(config.data.spec_augment), instantiate(config.loss)), itertools.cycle(batches)
-    optimizer = MuonAdamW(network, config.optim.muon, 1e-4, 0.05, config.optim.betas)
-    return Step(network, lambda: batch_losses(*parts, next(turns), 1.0).total.sum(), optimizer, precision)
+    if converted:
+        accelerate_network(network, config.run, hours_per_device=math.inf)
+    augment = instantiate(config.data.spec_augment)
+    criterion = instantiate(config.loss)
+    turns = itertools.cycle(batches)
+
+    def loss() -> Tensor:
+        return batch_losses(network, augment, criterion, next(turns), done=1.0).total.sum()
+
+    return Step(network, loss, MuonAdamW(network, config.optim.muon, 1e-4, 0.05, config.optim.betas), precision)
 
 
 def make_batch(clips: list[Clip], device: torch.device) -> Batch:
@@ -76,20 +86,23 @@ class Step:
     def __init__(
         self, model: nn.Module, loss: Callable[[], Tensor], optimizer: torch.optim.Optimizer, precision: str
     ) -> None:
-        self.parameters, self.loss, self.optimizer, self.precision = (
-            list(model.parameters()),
-            loss,
-            optimizer,
-            precision,
-        )
+        self.model = model
+        self.parameters = list(model.parameters())
+        self.loss = loss
+        self.optimizer = optimizer
+        self.precision = precision
 
     def __call__(self) -> None:
         with torch.autocast(self.parameters[0].device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
             loss = self.loss()
         loss.backward()
-        nn.utils.clip_grad_norm_(self.parameters, 5.0, error_if_nonfinite=True)
+        self.gradient_norm = nn.utils.clip_grad_norm_(self.parameters, 5.0)
         self.optimizer.step()
         self.optimizer.zero_grad()
+
+    def check(self) -> None:
+        if not self.gradient_norm.isfinite():
+            raise RuntimeError("the gradient is not finite, so the timing means nothing")
 
     def held_mb(self) -> float:
         """The weights and the optimiser's state, which stay between steps."""

@@ -34,6 +34,7 @@ class Corpora(NamedTuple):
 def cuda_tests(runner: Runner, _: Corpora) -> None:
     selections = {
         "kernels": ["tests/losses/test_triton.py", "-k", "test_the_band" if runner.toy else "not compiles"],
+        "layers": ["tests/accelerate/test_gpu_layers.py", "-k", "segments" if runner.toy else "cuda"],
         "jobs": ["tests/devices", "-k", "test_live_streams and greedy" if runner.toy else "cuda"],
     }
     for name, selection in selections.items():

@@ -40,7 +40,7 @@ def test_no_step_calls_cudnn(tmp_path, data, asr_command):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         asr_command(*train_arguments(data, tmp_path, *settings))
     names = {event.key for event in profile.key_averages()}
-    assert "aten::_conv_depthwise2d" in names
+    assert {"asr::depthwise", "aten::_flash_attention_forward"} <= names
     assert not [name for name in names if "cudnn_attention" in name or "cudnn_convolution" in name]
 
 

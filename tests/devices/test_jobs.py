@@ -57,7 +57,7 @@ def test_a_run_resumes_on_the_device_and_then_on_the_cpu(device, tmp_path, data,
     ids=["new parts", "cached encoder"],
 )
 def test_fine_tuning(device, tmp_path, train_on_both, monkeypatch, settings):
-    monkeypatch.setattr("asr.training.imitate.STEPS", 2)
+    monkeypatch.setattr("asr.training.distil_predictor.STEPS", 2)
     settings = [setting.replace("CACHE", str(tmp_path / "cache")) for setting in settings]
     train_on_both(device, f"finetune.from={TOYS / 'rnnt'}", *settings)
 

@@ -1,19 +1,19 @@
 """The stand-in device itself, and the routes of a GPU that only it can show without one."""
 
-import os
 import sys
 
 import pytest
 import torch
-from places import STAND_IN, STEPS, WITH_TRITON
+from places import STAND_IN, STEPS, WITH_TRITON, interpreted
 from stand_in import DEVICE, WrongDeviceError, standing_in
 from tones import train_arguments
 
 from asr.core.devices import TRITON
 from asr.data.augment import SpecAugment
-from asr.models import layers
 
-interpreted = pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") != "1", reason="a GPU runs the real kernels")
+# The interpreter is slow.
+SHORT = "trainer.max_steps=1", "data.batch_tokens=2", "data.max_seconds=1", "model.encoder.subsampling=8"
+SHORT += "model.frontend.bins=8", "trainer.limit_val_batches=0.1"
 
 
 def test_mixed_devices_are_refused_and_waits_are_counted():
@@ -39,10 +39,10 @@ def test_a_tensor_left_on_the_host_fails_a_run(tmp_path, data, asr_command, monk
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's NumPy takes log(0)
 @pytest.mark.parametrize("loss", ["pruned_rnnt", "pruned_tdt"])
 def test_a_whole_step_on_the_triton_kernels(train_on_both, loss):
-    short = "trainer.max_steps=1", "data.batch_tokens=2", "data.max_seconds=1", "model.encoder.subsampling=8"
-    record, printed = train_on_both(WITH_TRITON, f"loss={loss}", "loss.band=2", *short)
+    record, printed = train_on_both(WITH_TRITON, f"loss={loss}", "loss.band=2", *SHORT)
     kernels = {name.removesuffix("_kernel") for name, count in record.operators.items() if count > 1}  # 1 is its check
-    assert kernels >= {"sweep", "occupancy", "window", "connect", "summary", "gradient"} and "slower" not in printed
+    assert kernels >= {"sweep", "occupancy", "window", "connect", "summary", "gradient"}
+    assert kernels >= {"stem", "stem_gradient", "depthwise", "weight_gradient"} and "slower" not in printed
 
 
 @interpreted
@@ -60,13 +60,13 @@ def test_without_working_triton_the_losses_are_the_same_and_one_line_says_so(tra
     else:
         wrong = lambda weights, *_: (weights.new_zeros(2).double(), weights)  # noqa: E731
         monkeypatch.setattr(triton_backend, "forward_backward", fail if fault == "no compiler" else wrong)
-    record, printed = train_on_both(WITH_TRITON)
-    assert printed.count("Triton cannot run") == 1 and not any("kernel" in name for name in record.operators)
+    record, printed = train_on_both(WITH_TRITON, *SHORT)
+    assert printed.count("Triton cannot run") == 1 and not record.operators["summary_kernel"]
     assert not TRITON.failed  # it was the stand-in's verdict alone
 
 
 def test_nothing_that_plans_for_each_shape_sees_a_new_one(tmp_path, data, asr_command, monkeypatch):
-    """cuDNN takes every convolution but a depthwise one with its channels first, and any attention that it may."""
+    """Even without Triton. cuDNN would take any attention, and a depthwise convolution with its channels last."""
     seen = {"attention": set(), "convolution": set(), "fft": set()}
 
     def watch(owner, name, note):
@@ -74,8 +74,8 @@ def test_nothing_that_plans_for_each_shape_sees_a_new_one(tmp_path, data, asr_co
         monkeypatch.setattr(owner, name, lambda *args: (args[0].is_cpu or note(*args), original(*args))[1])
 
     cudnn = torch.backends.cuda.cudnn_sdp_enabled
-    watch(layers.F, "scaled_dot_product_attention", lambda *_: seen["attention"].add(cudnn()))
-    watch(layers.F, "conv2d", lambda x, *rest: seen["convolution"].add(rest[-1] > 1 and x.is_contiguous()))
+    watch(torch.nn.functional, "scaled_dot_product_attention", lambda *_: seen["attention"].add(cudnn()))
+    watch(torch.nn.functional, "conv2d", lambda x, *rest: seen["convolution"].add(rest[-1] == 1 or x.is_contiguous()))
     watch(torch.fft, "rfft", lambda x: seen["fft"].add(x.shape[:-1].numel()))
     with standing_in():
         asr_command(*train_arguments(data, tmp_path, "trainer.max_steps=6", "data.dev=[]", STAND_IN.setting))

@@ -8,15 +8,13 @@ from itertools import product
 import numpy as np
 import pytest
 import soundfile
-import torch
 from containers import SENTENCE, encode
-from tones import speak, untrained
+from tones import speak
 
 import asr
 from asr.audio.reading import stated_seconds
 from asr.core import progress_bar
-from asr.inference import encoding, recognizer, windows
-from asr.models import subsampling
+from asr.inference import recognizer, windows
 
 
 def test_case_23_times_move_with_leading_silence_and_stay_inside_the_file(trained):
@@ -133,22 +131,6 @@ def test_a_cache_serves_other_searches_and_resumes_but_never_another_model(tmp_p
     missing.unlink(), damaged.write_bytes(damaged.read_bytes()[:-9])
     assert decode(run, cache, "decoder=beam") == (7, expected)
     assert decode(streaming, cache)[0] == decode(run, cache, "precision=bfloat16")[0] == 0
-
-
-@pytest.mark.parametrize("positions", ["rotary", "relative"])
-def test_fixed_weights_give_the_same_frames_and_predictions(positions, monkeypatch):
-    monkeypatch.setattr(subsampling, "CACHED_VALUES", 1)
-    sizes = "model.encoder.dim=128", f"model.encoder.positions={positions}", "model/predictor=lstm"
-    network, clips = untrained(*sizes, "model.predictor.layers=2")[2], [speak("DO RE " * n) for n in (9, 2, 14)]
-    tokens, state = torch.arange(16), tuple(torch.randn(16, 2, network.predictor.dim) for _ in range(2))
-    features = [network.frontend(torch.from_numpy(clip)[None], torch.tensor([len(clip)])) for clip in clips]
-    expected = [network.encode(*one)[0][0].detach() for one in features], network.predict(tokens, state)
-    encoder = encoding.ClipEncoder(network.for_inference())
-    for _ in range(6):  # weights are rearranged only after some use
-        with torch.inference_mode():
-            found = [encoder([clip])[0] for clip in clips], [network.predict(tokens, state) for _ in clips][0]  # noqa: RUF015
-        torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
-    torch.testing.assert_close(encoder(clips), expected[0], atol=1e-4, rtol=0)
 
 
 def test_the_length_for_the_progress_bar_leaves_a_pipe_unread(tmp_path):

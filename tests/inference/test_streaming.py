@@ -13,10 +13,11 @@ from fake_models import TDT, ScriptedModel, timed
 from tones import STREAMS, speak, untrained
 
 import asr
+from asr.accelerate import for_inference
 from asr.decoding import BeamSearch, GreedySearch, transducer
 from asr.inference import Recognizer
 from asr.inference.options import Options
-from asr.models.cache import Cache
+from asr.models.cache import FRAMES_DONE, Cache
 from asr.settings.compose import compose, plain
 
 
@@ -25,7 +26,7 @@ def recognizer_for(decoder, chunk, *overrides):
     _, tokenizer, network = untrained(*STREAMS, "model.encoder.layers=2", *overrides)
     network.feature_mean.fill_(-8), network.feature_std.fill_(3), network.joint.output.weight.detach().mul_(8)
     settings = plain(compose("decode", [f"decoder={decoder}", "decoder.max_symbols=2"]).decoder)
-    return Recognizer(network.for_inference(), tokenizer, settings, Options(chunk_ms=10 * network.subsampling * chunk))
+    return Recognizer(for_inference(network), tokenizer, settings, Options(chunk_ms=10 * network.subsampling * chunk))
 
 
 @torch.inference_mode()
@@ -104,7 +105,10 @@ def test_a_stream_a_week_old_hears_as_a_young_one():
     network = recognizer_for("greedy", 4).network
     outputs = []
     for age in (100, 15_000_000):
-        cache, rng = Cache([torch.tensor([age]), *network.initial_cache(1)[1:]]), torch.Generator().manual_seed(0)
+        cache, rng = (
+            Cache(network.initial_cache(1) | {FRAMES_DONE: torch.tensor([age])}),
+            torch.Generator().manual_seed(0),
+        )
         for _ in range(3):
             frames = network.encode_chunk(torch.randn(1, 16, 80, generator=rng), torch.tensor([16]), cache)
         outputs.append(frames)

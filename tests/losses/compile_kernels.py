@@ -5,6 +5,7 @@ import sys
 import triton
 from triton.backends.compiler import GPUTarget
 
+from asr.accelerate import triton_depthwise, triton_stem
 from asr.lattice import triton_backend, triton_band
 from asr.losses import triton_rows
 
@@ -40,3 +41,14 @@ for dtype, columns, extras, block in [("fp32", 501, 0, 512), ("bf16", 8198, 5, 2
     rows = typed(pi64="targets special", pfp32="summaries grads") | {"all_logits": f"*{dtype}"}
     for kernel in (triton_rows.summary_kernel, triton_rows.gradient_kernel):
         build(kernel, rows, {"COLUMNS": columns, "EXTRAS": extras, "BLOCK": block})
+
+rows = typed(pbf16="inputs outputs grads", pfp32="weight partial_sums", pi32="spans", i32="rows channels")
+sizes = {"TAPS": 31, "BLOCK_TAPS": 32, "LEAD": 15, "DIRECTION": -1, "BLOCK_ROWS": 64, "BLOCK_CHANNELS": 64}
+for kernel in (triton_depthwise.depthwise_kernel, triton_depthwise.weight_gradient_kernel):
+    build(kernel, rows, sizes)
+
+stem = typed(
+    pbf16="outputs grads", pfp32="features tables partial_sums", pi64="lengths", i32="blocks places frames channels"
+)
+for kernel in (triton_stem.stem_kernel, triton_stem.stem_gradient_kernel):
+    build(kernel, stem, {"BINS": 80, "PRECISION": "tf32", "BLOCK_PLACES": 64, "BLOCK_CHANNELS": 64})

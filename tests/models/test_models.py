@@ -7,8 +7,7 @@ from tones import untrained
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.flop_counter import FlopCounterMode
 
-from asr.models import LogMel, layers, subsampling
-from asr.models.layers import Dropout
+from asr.models import LogMel
 
 
 def features(frontend, *clips):
@@ -51,7 +50,7 @@ def test_the_parakeet_style_is_a_centred_spectrogram_normalised_per_utterance():
 @pytest.mark.parametrize("style", ["librosa", "kaldi", "parakeet"])
 @pytest.mark.parametrize("factor", [4, 8])
 @pytest.mark.parametrize("like_nemo", [[], ["model.encoder.positions=relative", "model.encoder.conv_norm=batch"]])
-def test_case_17_frames_do_not_depend_on_the_batch(style, factor, like_nemo):
+def test_frames_do_not_depend_on_the_batch(style, factor, like_nemo):
     *_, network = untrained(
         f"model.frontend.style={style}", f"model.encoder.subsampling={factor}", "model.encoder.layers=2", *like_nemo
     )
@@ -101,32 +100,3 @@ def test_stepping_a_predictor_equals_reading_the_transcript(kind):
 def test_the_stateless_predictor_changes_with_every_repeat():
     outputs = untrained()[2].predictor(torch.zeros(1, 8, dtype=torch.int64))[0]
     assert (outputs.diff(dim=0).abs().amax(1) > 0.01).all()
-
-
-def test_dropout_drops_its_share_and_keeps_the_mean():
-    ones = torch.ones(999, 1001, requires_grad=True)
-    dropped = Dropout(0.1)(ones)
-    assert torch.equal(torch.autograd.grad(dropped.sum(), ones)[0], dropped)
-    dropped = dropped.detach()
-    assert (dropped == 0).float().mean() == pytest.approx(0.1, abs=0.003)
-    assert dropped.mean() == pytest.approx(1, abs=0.002)
-
-
-@pytest.mark.parametrize("positions", ["rotary", "relative"])
-@pytest.mark.parametrize(("precision", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.05)])
-def test_the_cpu_routes_give_pytorchs_gradients(positions, precision, tolerance, monkeypatch):
-    *_, network = untrained(f"model.encoder.positions={positions}", "model.encoder.layers=2")
-    mel, lengths, weights = torch.randn(3, 900, 80), torch.tensor([900, 333, 610]), list(network.encoder.parameters())
-    direction = torch.randn(3, 225, 512)
-    monkeypatch.setattr(layers, "CACHED_SCORES", 250_000)
-
-    def gradients(dtype):
-        with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
-            frames = network.encode(mel, lengths)[0]
-        return torch.autograd.grad((frames * direction).sum(), weights)
-
-    ours = gradients(precision)
-    for module in (layers, subsampling):
-        monkeypatch.setattr(module, "eager_on_cpu", lambda x: False)
-    for found, expected in zip(ours, gradients(torch.float32), strict=True):
-        assert (found - expected).norm() < 2 * tolerance * expected.norm()

@@ -42,7 +42,14 @@ def packed(tmp_path_factory, tone_source):
         ("b", ["the demo | passed", "resuming from OUT/b/an4", "relative difference from PyTorch"]),
         (
             "c",
-            ["; torchaudio ", "; transformers + ", ", greedy", "2 of 2 equal", "Self CPU", "against Triton off"],
+            [
+                "; torchaudio ",
+                "; transformers + ",
+                ", greedy",
+                "2 of 2 equal",
+                "Self CPU",
+                "against plain PyTorch layers",
+            ],
         ),
         ("d", ["train-clean-5: 96 utterances", "3 steps", "dev-clean WER"]),
     ],

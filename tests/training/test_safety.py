@@ -17,7 +17,7 @@ from tones import train_arguments, write_librispeech
 
 from asr.data.corpus import Corpus
 from asr.text.tokenizer import Tokenizer
-from asr.training import feed, memory, run_folder, sizing
+from asr.training import loader, memory, run_folder, sizing
 from asr.training.module import TransducerModule
 
 
@@ -152,6 +152,6 @@ def test_a_stop_signal_does_not_kill_a_loader_worker_that_is_still_starting(monk
     handling = torch.utils.data._utils.signal_handling
     install = handling._set_worker_signal_handlers  # PyTorch's own handler, which dies of SIGTERM
     monkeypatch.setattr(handling, "_set_worker_signal_handlers", lambda: (install(), os.kill(os.getpid(), 15)))
-    options = {"num_workers": 2, "multiprocessing_context": "fork", "worker_init_fn": feed._outlast_stop_signals}
-    assert list(feed._Loader(range(4), batch_size=None, **options)) == [0, 1, 2, 3]
+    options = {"num_workers": 2, "multiprocessing_context": "fork", "worker_init_fn": loader._outlast_stop_signals}
+    assert list(loader._Loader(range(4), batch_size=None, **options)) == [0, 1, 2, 3]
     assert not signal.pthread_sigmask(signal.SIG_BLOCK, [])

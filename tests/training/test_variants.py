@@ -8,9 +8,8 @@ from tones import untrained
 
 from asr.inference.options import build_search
 from asr.losses import Objective, transducer_loss
-from asr.models.packing import Packing
+from asr.models import Encoded
 from asr.settings.compose import compose, config_dir, instantiate, plain
-from asr.training.criterion import Encoded
 
 LOSSES = [f"loss={path.stem}" for path in sorted((config_dir() / "loss").glob("*.yaml")) if path.stem != "base"]
 OTHERS = [
@@ -31,8 +30,7 @@ def toy_batch(size):
     frames[..., 4:12] += 1
     frames[:, :20, :4] += 5 * torch.eye(4)[labels].repeat_interleave(4, 1) * torch.tensor([1, 3, 1, 1] * 5)[:, None]
     lengths = 4 * counts
-    packing = Packing(lengths, 22, frames.device)
-    return Encoded(packing.pack(frames), lengths, packing), labels, counts
+    return Encoded.from_padded(frames, lengths), labels, counts
 
 
 @pytest.mark.parametrize("variant", LOSSES + OTHERS)
@@ -85,8 +83,7 @@ def test_consistency_is_the_divergence_between_two_views():
     encoded, labels, counts = toy_batch(3)
     first = encoded.packing.pad(encoded.rows)
     second, lengths = first + torch.randn_like(first), encoded.lengths.repeat(2)
-    packing = Packing(lengths, 22, first.device)
-    both = Encoded(packing.pack(torch.cat([first, second])), lengths, packing)
+    both = Encoded.from_padded(torch.cat([first, second]), lengths)
     ours = instantiate(config.loss)(network, both, labels, counts, 1.0).parts["consistency"]
     p, q = (torch.distributions.Categorical(logits=network.ctc(view)) for view in (first, second))
     divergence = (torch.distributions.kl_divergence(p, q) + torch.distributions.kl_divergence(q, p)) / 2

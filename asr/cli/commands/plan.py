@@ -24,11 +24,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from asr.settings.compose import compose
+    from asr.settings.compose import train_settings
     from asr.training.memory import plan_memory, plan_table
 
-    config = compose("train", ["data.dir=DATA", "run.dir=RUN", *arguments.overrides])
-    figures = plan_memory(config, arguments.seconds, arguments.labels, arguments.memory)
+    figures = plan_memory(train_settings(arguments.overrides), arguments.seconds, arguments.labels, arguments.memory)
     print(json.dumps(figures) if arguments.json else plan_table(figures))
 
 

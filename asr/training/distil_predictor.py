@@ -9,33 +9,40 @@ import torch.nn.functional as F
 from asr.core.devices import has_bfloat16
 from asr.models import LSTMPredictor, Transducer
 from asr.store import StoredModel
-from asr.training.feed import Feed
 from asr.training.optim import Schedule
+from asr.training.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
 
-STEPS, STRETCHES, LENGTH, RATE = 400, 64, 16, 1e-3
-SCHEDULE, TRANSCRIPTS = Schedule(warmup=0.0, decay=0.5), 5000
+STEPS = 400
+STRETCHES = 64  # of text in each step
+LENGTH = 16  # labels in each stretch
+RATE = 1e-3
+SCHEDULE = Schedule(warmup=0.0, decay=0.5)
+TRANSCRIPTS = 5000  # at most
 RANDOM_SHARE = 0.3  # of the labels, so that it also learns the pieces that the transcripts lack
 
 
-def imitate_predictor(network: Transducer, origin: StoredModel, feed: Feed) -> None:
+def distil_predictor(network: Transducer, origin: StoredModel, data: TrainingSet) -> None:
     """Fit the predictor and its projection to `origin`'s, on stretches of the training transcripts."""
     log.info("  the new predictor learns to answer as the source's does")
     source = origin.build()
-    old, old_projection = source.predictor, source.joint.predictor_projection
-    new, projection = network.predictor, network.joint.predictor_projection
+    old = source.predictor
+    old_projection = source.joint.predictor_projection
+    new = network.predictor
+    projection = network.joint.predictor_projection
+    same_size = new.embedding.weight.shape == old.embedding.weight.shape
     with torch.no_grad():
         projection.weight.zero_()
-        if same_size := new.embedding.weight.shape == old.embedding.weight.shape:
+        if same_size:
             shift = isinstance(old, LSTMPredictor) - isinstance(new, LSTMPredictor)  # only an LSTM's blank is last
             new.embedding.weight.copy_(old.embedding.weight.roll(shift, 0))
     weights = [
         w for w in (*new.parameters(), *projection.parameters()) if not same_size or w is not new.embedding.weight
     ]
 
-    texts = [utterance.text for utterance in feed.utterances[:: math.ceil(len(feed.utterances) / TRANSCRIPTS)]]
-    text = torch.tensor([label for row in feed.tokenizer.encode(texts) for label in row] or [0])
+    texts = [utterance.text for utterance in data.utterances[:: math.ceil(len(data.utterances) / TRANSCRIPTS)]]
+    text = torch.tensor([label for row in data.tokenizer.encode(texts) for label in row] or [0])
     optimizer = torch.optim.Adam(weights, fused=True)
     new.eval()
     for step in range(STEPS):

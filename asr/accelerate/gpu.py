@@ -1,0 +1,178 @@
+"""Layers for a GPU.
+
+They stay clear of cuDNN, which builds a plan for each new shape, since speech batches keep bringing new ones.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from asr.accelerate.cuda_graphs import GRAPHS, GraphCache, check_graphs
+from asr.accelerate.segments import FLASH, MAX_HEAD_DIM, Segments, attend_segments, check_flash
+from asr.accelerate.swap import Converted
+from asr.core.devices import TRITON, Results, compute_dtype, upload
+from asr.models.attention import Context, Past, RotaryAttention
+from asr.models.conformer import Blocks, Convolution
+from asr.models.packing import Packing
+from asr.models.subsampling import Subsampling
+
+UNPLANNED_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+# A graph holds its activations apart from all other memory. A batch too large for this keeps the GPU busy anyway.
+GRAPH_MEMORY_SHARE = 0.15
+KEPT_BYTES = 80  # about what a block keeps for the backward pass, for each value of its input
+
+
+def layers(device: torch.device, cuda_graphs: bool = False) -> list[type]:
+    """The faster layers that work on `device`."""
+    faster: list[type] = [HalfLayerNorm, ChannelsFirstConv2d, UnplannedTransformerLayer, SegmentAttention]
+    faster.append(GraphedBlocks if cuda_graphs and GRAPHS.usable(device, check_graphs) else SegmentBlocks)
+    if TRITON.usable(device, check_convolutions):
+        faster += [FusedSubsampling, SegmentConvolution]
+    return faster
+
+
+class SegmentContext(NamedTuple):
+    """A `Context` with the rows' segments. Where no layer pads the rows, it has no `packing` and no `mask`."""
+
+    packing: Packing | None
+    positions: tuple[Tensor, ...]
+    mask: Tensor | None
+    segments: Segments
+
+
+class SegmentBlocks(Converted, Blocks):
+    def forward(self, x: Tensor, context: Context) -> Tensor:
+        segments = Segments.of(context.packing.lengths, len(x), x.device)
+        if self._needs_no_padding(x, context):
+            return self.run_unpadded(x, SegmentContext(None, context.positions, None, segments))
+        with sdpa_kernel(UNPLANNED_ATTENTION):
+            return self.run(x, SegmentContext(*context, segments))
+
+    def run(self, x: Tensor, context: Any) -> Tensor:
+        return super().forward(x, context)
+
+    def run_unpadded(self, x: Tensor, context: SegmentContext) -> Tensor:
+        return self.run(x, context)
+
+    def _needs_no_padding(self, x: Tensor, context: Context) -> bool:
+        attention = self.first.attention
+        convolution = self.first.convolution
+        sees_whole_clips = context.mask.shape[2] == 1
+        return (
+            sees_whole_clips
+            and isinstance(attention, SegmentAttention)
+            and isinstance(convolution, SegmentConvolution)
+            and isinstance(convolution.depthwise_norm, nn.LayerNorm)
+            and attention.head_dim <= MAX_HEAD_DIM
+            and compute_dtype(x) != torch.float32
+            and FLASH.usable(x.device, check_flash)
+        )
+
+
+class GraphedBlocks(SegmentBlocks):
+    """In a small batch, launching the kernels takes the host longer than the GPU needs to run them."""
+
+    def prepare(self) -> None:
+        self.graphs = GraphCache()
+
+    def run_unpadded(self, x: Tensor, context: SegmentContext) -> Tensor:
+        is_training = self.training and x.requires_grad and not torch.is_anomaly_enabled()
+        memory = torch.cuda.get_device_properties(x.device).total_memory
+        if is_training and x.numel() * len(self) * KEPT_BYTES < GRAPH_MEMORY_SHARE * memory:
+            return self.graphs.run(Blocks(self), x, context)
+        return self.run(x, context)
+
+
+class SegmentAttention(Converted, RotaryAttention):
+    def attend_rows(self, query_key: Tensor, value: Tensor, context: Any, past: Past) -> Tensor:
+        if context.mask is not None:
+            return super().attend_rows(query_key, value, context, past)
+        query, key = query_key.chunk(2, 1)
+        return attend_segments(query, key, value, context.segments).flatten(1)
+
+
+class SegmentConvolution(Converted, Convolution):
+    def convolve_rows(self, rows: Tensor, context: Any, past: Past) -> Tensor:
+        if past:
+            return super().convolve_rows(rows, context, past)
+        from asr.accelerate.triton_depthwise import depthwise
+
+        layer: Any = self.depthwise
+        mixed = depthwise(rows, layer.weight.flatten(1).T, context.segments.spans, self.lead)
+        return mixed + layer.bias.to(mixed.dtype)
+
+
+class FusedSubsampling(Converted, Subsampling):
+    def stem(self, features: Tensor, lengths: Tensor) -> Tensor:
+        if features.requires_grad:  # the kernel has gradients only for its weights
+            return super().stem(features, lengths)
+        from asr.accelerate.triton_stem import stem
+
+        depthwise: Any = self.depthwise[0]
+        return stem(features.float(), upload(lengths, features.device), self.first, depthwise, compute_dtype(features))
+
+
+class ChannelsFirstConv2d(Converted, nn.Conv2d):
+    """With the channels first, PyTorch runs a depthwise kernel of its own."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.contiguous() if self.groups > 1 else x)
+
+
+class UnplannedTransformerLayer(Converted, nn.TransformerEncoderLayer):
+    def forward(self, *arguments: Any, **options: Any) -> Tensor:
+        with sdpa_kernel(UNPLANNED_ATTENTION):
+            return super().forward(*arguments, **options)
+
+
+class HalfLayerNorm(Converted, nn.LayerNorm):
+    """Keeps a bfloat16 input's type, as on the CPU. CUDA's autocast returns float32, which doubles the traffic."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dtype != torch.bfloat16 or self.bias is None:
+            return super().forward(x)
+        with torch.autocast(x.device.type, enabled=False):
+            return F.layer_norm(x, self.normalized_shape, self.weight.to(x.dtype), self.bias.to(x.dtype), self.eps)
+
+
+class CastOnceLinear(Converted, nn.Linear):
+    """For fixed weights, which autocast would cast again at every call."""
+
+    def prepare(self) -> None:
+        self.cast: dict[torch.dtype, tuple[Tensor, Tensor | None]] = {}
+
+    def forward(self, x: Tensor) -> Tensor:
+        dtype = compute_dtype(x)
+        if dtype not in self.cast:
+            self.cast[dtype] = self.weight.to(dtype), None if self.bias is None else self.bias.to(dtype)
+        return F.linear(x, *self.cast[dtype])
+
+
+def check_convolutions(device: torch.device) -> tuple[Results, Results]:
+    """Both Triton convolutions and their gradients. With small whole numbers, every sum is exact."""
+    lengths = torch.tensor([9, 6])
+
+    def results(subsampling_class: type, convolution_class: type, device: torch.device) -> Results:
+        with torch.random.fork_rng(devices=[]):
+            layers = nn.ModuleList([subsampling_class(8, 16, 16, 4), convolution_class(16, 3, "layer", causal=False)])
+        subsampling: Any
+        convolution: Any
+        subsampling, convolution = layers.to(device)
+        for weight in layers.parameters():
+            weight.data.copy_(_whole_numbers(*weight.shape))
+        x, kept, packing = subsampling(_whole_numbers(2, 9, 8).to(device), lengths, lead=0, dense=False)
+        context = SegmentContext(packing, (), None, Segments.of(kept, len(x), device))
+        mixed = packing.pad(convolution.convolve_rows(x, context, None))
+        weights = [subsampling.first.weight, subsampling.depthwise[0].weight, convolution.depthwise.weight]
+        return [mixed.detach(), *torch.autograd.grad(mixed.sum(), weights)]
+
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
+        found = results(FusedSubsampling, SegmentConvolution, device)
+        return found, results(Subsampling, Convolution, torch.device("cpu"))
+
+
+def _whole_numbers(*shape: int) -> Tensor:
+    return torch.arange(float(torch.Size(shape).numel())).square().cos().round().view(shape)
