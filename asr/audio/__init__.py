@@ -1,1 +1,1 @@
-"""Audio files as samples."""
+"""From audio files to samples: containers, folders, channels, and where the pauses are."""

@@ -1,37 +1,29 @@
-"""Any common audio file as mono float32 samples."""
+"""Any audio that FFmpeg reads, as float32 samples in [-1, 1]."""
 
 import hashlib
 import logging
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
+from asr.audio.channels import mix_down
+from asr.audio.container import AudioFile, Gap, Track, open_track
+from asr.audio.samples import Channels, Samples
 from asr.core.errors import InputError
 from asr.core.records import SAMPLE_RATE, Channel, Utterance
 
 log = logging.getLogger(__name__)
 
-Samples = NDArray[np.float32]
-
-SUFFIXES = [
-    f".{name}"
-    for name in "wav flac mp3 m4a aac ogg oga opus webm wma aif aiff caf amr au sph mp4 mov mkv mka".split()  # noqa: SIM905
-]
-CUT_SHORT = "is truncated: it ends after {:.1f} s, before its header says"
-PLACEHOLDER_BYTES = 0x7FF00000  # a program that writes to a pipe puts about 2 or 4 GB in the header
-SEEK_MARGIN = 0.5  # seconds decoded before a segment, for lossy codecs to settle
-OPEN_OPTIONS = {
-    "protocol_whitelist": "none",  # or a playlist posing as audio could lead to other files and hosts
-    "max_probe_packets": "1",  # searching a WAV file for another codec takes longer than reading it
-}
+LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
+LOUDEST = 1e10  # a float sample beyond this is damage, whatever scale its writer used
+SILENCE_PIECE = 1 << 16  # samples of a gap that are made at a time
 
 
 class AudioInfo(NamedTuple):
@@ -47,83 +39,139 @@ class AudioFormat(NamedTuple):
     channels: int
 
 
-def audio_files(folder: Path) -> list[Path]:
-    """Those under `folder`, by name, but for hidden ones."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
-    if files := sorted(p for p in found if not any(part.startswith(".") for part in p.relative_to(folder).parts)):
-        return files
-    raise InputError(f"{folder} holds no audio files ({' '.join(SUFFIXES)})")
-
-
-def stream_audio(
+def read_audio(
     path: str | PathLike[str],
     rate: int = SAMPLE_RATE,
     start: float = 0.0,
     duration: float | None = None,
     channel: Channel = None,
-) -> Iterator[Samples]:
-    """Pieces in [-1, 1] at `rate`, of one channel or a mean. The decoded length counts, not the header's."""
-    with _open(path) as container:
-        left = sys.maxsize if duration is None else round(duration * rate)
-        for piece in _decode(container, rate, start, channel):
-            if not np.isfinite(piece).all():
-                raise InputError(f"cannot read {path}: some samples are not finite")
-            yield piece[:left]
-            if (left := left - len(piece)) <= 0:
-                return
-        if duration is None and _is_cut_short(Path(path), container, seconds := start + (sys.maxsize - left) / rate):
-            log.warning("%s %s", path, CUT_SHORT.format(seconds))
+) -> Samples:
+    """`duration` seconds of a file from `start`, at `rate`: one channel, or several or all of them mixed down.
 
-
-def stream_utterance(utterance: Utterance, speed: float = 1.0) -> Iterator[Samples]:
-    """The utterance's samples, played `speed` times as fast."""
-    start, duration = (0.0, None) if utterance.start is None else (utterance.start, utterance.duration)
-    return stream_audio(utterance.audio, round(SAMPLE_RATE / speed), start, duration, utterance.channel)
-
-
-def stream_pcm(source: BinaryIO, rate: int) -> Iterator[Samples]:
-    """Raw mono 16-bit little-endian samples at `rate`, as they arrive."""
-    if not 1000 <= rate <= 768_000:
-        raise InputError(f"a sample rate of {rate} Hz is not plausible")
-    resampler = av.AudioResampler(format="flt", layout="mono", rate=SAMPLE_RATE, threads=1)
-    while len(data := source.read(rate // 50 * 2)) > 1:
-        frame = av.AudioFrame.from_ndarray(np.frombuffer(data, "<i2", len(data) // 2)[None], layout="mono")
-        frame.sample_rate = rate
-        yield from (piece.to_ndarray()[0] for piece in resampler.resample(frame))
-    yield from (piece.to_ndarray()[0] for piece in resampler.resample(None))
-
-
-def joined(pieces: Iterable[Samples]) -> Samples:
-    return np.concatenate([np.zeros(0, np.float32), *pieces])
-
-
-def read_audio(path: str | PathLike[str], *arguments: Any, **options: Any) -> Samples:
-    """All that `stream_audio` yields."""
-    return joined(stream_audio(path, *arguments, **options))
+    Damage raises `InputError`.
+    """
+    return join_and_mix(stream_channels(path, rate=rate, start=start, duration=duration, channel=channel))
 
 
 def read_utterance(utterance: Utterance, speed: float = 1.0) -> Samples:
-    return joined(stream_utterance(utterance, speed))
+    """The utterance's samples at 16 kHz, played `speed` times as fast."""
+    return join_and_mix(stream_utterance(utterance, speed))
+
+
+def join_and_mix(pieces: Iterable[Channels]) -> Samples:
+    """Consecutive pieces [channels, samples] as one mono clip."""
+    pieces = list(pieces)
+    return mix_down(np.concatenate(pieces, axis=1)) if pieces else np.zeros(0, np.float32)
+
+
+def stream_utterance(utterance: Utterance, speed: float = 1.0) -> Iterator[Channels]:
+    """The utterance's stretch and channels of its file, as `stream_channels` gives them."""
+    return stream_channels(
+        utterance.audio,
+        rate=round(SAMPLE_RATE / speed),
+        start=utterance.start or 0.0,
+        duration=None if utterance.start is None else utterance.duration,
+        channel=utterance.channel,
+    )
+
+
+def stream_channels(
+    file: AudioFile,
+    *,
+    name: str | None = None,
+    rate: int = SAMPLE_RATE,
+    start: float = 0.0,
+    duration: float | None = None,
+    channel: Channel = None,
+    salvage: bool = False,
+) -> Iterator[Channels]:
+    """A path or an open file in short pieces [channels, samples] at `rate`. Gaps in the track are silence.
+
+    The decoded length counts, not the header's. Damage raises `InputError`; with `salvage` it is silence too, and is
+    named in a warning. `name` stands for the file in messages.
+    """
+    with open_track(file, name) as track:
+        remaining = sys.maxsize if duration is None else round(duration * rate)
+        is_finite = True
+        for piece in _resampled(track, rate, start, salvage):
+            if not np.abs(piece).max(initial=0) < LOUDEST:
+                if not salvage:
+                    raise InputError(f"cannot read {track.name}: some samples are not finite")
+                piece = np.zeros_like(piece)
+                is_finite = False
+            yield _chosen(piece, channel, track.name)[:, :remaining]
+            remaining -= piece.shape[1]
+            if remaining <= 0:
+                return
+        if not is_finite:
+            log.warning("%s is damaged: some samples are not finite, and count as silence", track.name)
+        if duration is None:
+            track.report_losses()
+
+
+def _chosen(piece: Channels, channel: Channel, name: str) -> Channels:
+    if channel is None:
+        return piece
+    wanted = list(channel) if isinstance(channel, tuple) else [channel]
+    if max(wanted) >= len(piece):
+        raise InputError(f"{name} has no channel {max(wanted)}, counting from 0")
+    return piece[wanted]
+
+
+def stream_pcm(source: BinaryIO, rate: int) -> Iterator[Samples]:
+    """Raw mono 16-bit little-endian samples at `rate`, as they arrive, at 16 kHz."""
+    check_rate(rate)
+
+    def arriving() -> Iterator[Channels]:
+        while len(data := source.read(rate // 50 * 2)) > 1:
+            yield np.frombuffer(data, "<i2", len(data) // 2)[None] / np.float32(32768)
+
+    return (piece[0] for piece in resample(arriving(), rate))
+
+
+def resample(pieces: Iterable[Channels], rate: int) -> Iterator[Channels]:
+    """Consecutive pieces [channels, samples] at `rate`, as pieces at 16 kHz."""
+    converter = _Converter(SAMPLE_RATE)
+    for piece in pieces:
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(piece), "fltp", f"{len(piece)}c")
+        frame.sample_rate = rate
+        yield from converter.convert(frame)
+    yield from converter.convert(None)
+
+
+def check_rate(rate: int) -> None:
+    if not (isinstance(rate, int | np.integer) and LOWEST_RATE <= rate <= HIGHEST_RATE):
+        raise InputError(f"a sample rate of {rate} Hz is not plausible; give a whole number such as 16000 or 44100")
 
 
 def measure_audio(path: str | PathLike[str]) -> AudioInfo:
-    """Decodes the whole file, in constant memory, so that damage anywhere in it is found."""
-    with _open(path) as container:
-        stream = container.streams.audio[0]
-        samples, digest = 0, hashlib.sha256()
+    """Decodes the whole file, in constant memory, so that damage anywhere in it raises `InputError`."""
+    with open_track(path) as track:
         converter = av.AudioResampler(format="s16", threads=1)
-        for frame in chain(container.decode(stream), [None]):
+        digest = hashlib.sha256()
+        samples = 0
+        gap_seconds = 0.0
+        for frame in chain(_of_one_format(track, track.frames()), [None]):
+            if isinstance(frame, Gap):
+                gap_seconds += frame.seconds
+                continue
             for piece in converter.resample(frame):
                 samples += piece.samples
                 digest.update(memoryview(piece.planes[0])[: 2 * piece.samples * piece.layout.nb_channels])
-        rate, channels = stream.codec_context.sample_rate, stream.codec_context.channels
-        cut_short = _is_cut_short(Path(path), container, samples / max(rate, 1))
-        return AudioInfo(rate, channels, samples, cut_short, digest.hexdigest()[:16])
+        codec = track.stream.codec_context
+        return AudioInfo(
+            rate=codec.sample_rate,
+            channels=codec.channels,
+            samples=samples + round(gap_seconds * codec.sample_rate),
+            cut_short=track.is_cut_short(samples / max(codec.sample_rate, 1)),
+            digest=digest.hexdigest()[:16],
+        )
 
 
 def stated_format(path: str | PathLike[str]) -> AudioFormat:
-    with _open(path) as container:
-        codec = container.streams.audio[0].codec_context
+    """The rate and the number of channels in the file's header."""
+    with open_track(path) as track:
+        codec = track.stream.codec_context
         return AudioFormat(codec.sample_rate, codec.channels)
 
 
@@ -131,57 +179,72 @@ def stated_seconds(path: str | PathLike[str]) -> float:
     """The header's length, for a progress bar. It is 0 for a bad file, and for a pipe, which can be read only once."""
     with suppress(InputError, OSError):
         if Path(path).is_file():
-            with _open(path) as container:
-                return (container.duration or 0) / av.time_base
+            with open_track(path) as track:
+                return track.stated_seconds
     return 0.0
 
 
-def _is_cut_short(path: Path, container: av.container.InputContainer, seconds: float) -> bool:
-    """Only a length that the file states counts. FFmpeg estimates the others, and corrects a WAV file's."""
-    kind, stream = container.format.name.partition(",")[0], container.streams.audio[0]
-    if kind == "wav" and path.is_file():
-        with path.open("rb") as file:
-            return path.stat().st_size + 1024 < int.from_bytes(file.read(8)[4:], "little") < PLACEHOLDER_BYTES
-    if kind == "matroska":  # only the whole has a length, and a video may outlast its sound
-        return len(container.streams) == 1 and (container.duration or 0) / av.time_base > seconds + 1
-    is_stated = kind in ("flac", "mov", "aiff", "au") or (kind == "mp3" and bool(stream.start_time))  # a LAME tag
-    return is_stated and (stream.duration or 0) * (stream.time_base or 0) > seconds + 0.5
+def _resampled(track: Track, rate: int, start: float, salvage: bool) -> Iterator[Channels]:
+    """The track from `start`, as pieces at `rate`."""
+    frames = track.frames(start, salvage)
+    converter = _Converter(rate)
+    early = 0  # samples that lie before `start` and are still to drop
+    for frame in chain(frames if salvage else _of_one_format(track, frames), [None]):
+        if isinstance(frame, Gap):
+            silence = round(frame.seconds * rate) - early
+            converter.add_silence(max(silence, 0))
+            early = max(-silence, 0)
+            continue
+        for piece in converter.convert(frame):
+            yield piece[:, early:]
+            early = max(early - piece.shape[1], 0)
 
 
-@contextmanager
-def _open(path: str | PathLike[str]) -> Iterator[av.container.InputContainer]:
-    try:
-        with Path(path).open("rb") as file, av.open(file, "r", options=OPEN_OPTIONS) as container:
-            if not container.streams.audio:
-                raise InputError(f"cannot read {path}: it has no audio")
-            yield container
-    except av.InvalidDataError:
-        raise InputError(f"cannot read {path}: it is damaged, truncated or not audio") from None
-    except (av.FFmpegError, OSError) as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except InputError:
-        raise
-    except ValueError:  # from the resampler
-        raise InputError(f"cannot read {path}: its rate or channels change part of the way through") from None
+def _of_one_format(track: Track, frames: Iterable[av.AudioFrame | Gap]) -> Iterator[av.AudioFrame | Gap]:
+    first_format = None
+    for frame in frames:
+        if not isinstance(frame, Gap):
+            first_format = first_format or _format_of(frame)
+            if _format_of(frame) != first_format:
+                raise InputError(f"cannot read {track.name}: its rate or channels change part of the way through")
+        yield frame
 
 
-def _decode(container: av.container.InputContainer, rate: int, start: float, channel: Channel) -> Iterator[Samples]:
-    stream = container.streams.audio[0]
-    origin = float((stream.start_time or 0) * (stream.time_base or 0))
-    if seeks := start > SEEK_MARGIN:
-        container.seek(int((origin + start - SEEK_MARGIN) * av.time_base))
-    # With threads of its own, a resampler that is collected in a forked worker would wait for them for ever.
-    resampler = av.AudioResampler(format="fltp", rate=rate, threads=1)
-    early = round(start * rate)  # samples still to drop
-    for frame in chain(container.decode(stream), [None]):
-        if seeks and frame:
-            early, seeks = max(round((start + origin - (frame.time or 0.0)) * rate), 0), False
-        for piece in resampler.resample(frame):
-            channels = piece.to_ndarray()
-            if channel is not None:
-                wanted = list(channel) if isinstance(channel, tuple) else [channel]
-                if max(wanted) >= len(channels):
-                    raise InputError(f"{container.name} has no channel {max(wanted)}, counting from 0")
-                channels = channels[wanted]
-            yield (channels.mean(0) if len(channels) > 1 else channels[0])[early:]
-            early = max(early - piece.samples, 0)
+def _format_of(frame: av.AudioFrame) -> tuple[int, str, str]:
+    return frame.sample_rate, frame.layout.name, frame.format.name
+
+
+class _Converter:
+    """Turns frames of any format into float pieces at one rate, all with the channels of the first frame."""
+
+    def __init__(self, rate: int) -> None:
+        self._rate = rate
+        self._layout: av.AudioLayout | None = None
+        self._resampler: av.AudioResampler | None = None
+        self._format: tuple[int, str, str] | None = None  # the only one that the resampler takes
+        self._silence = 0
+
+    def add_silence(self, samples: int) -> None:
+        """Put that many zeros before the next frame."""
+        self._silence += samples
+
+    def convert(self, frame: av.AudioFrame | None) -> Iterator[Channels]:
+        """The samples that are ready after this frame. None ends the audio."""
+        if frame is None or self._silence or _format_of(frame) != self._format:
+            yield from self._resample(None)  # it holds a few samples back
+            if frame is None:
+                return
+            self._layout = self._layout or frame.layout
+            self._format = _format_of(frame)
+            # With threads of its own, a resampler that is collected in a forked worker would wait for them for ever.
+            self._resampler = av.AudioResampler(format="fltp", layout=self._layout, rate=self._rate, threads=1)
+            while self._silence:
+                size = min(self._silence, SILENCE_PIECE)
+                self._silence -= size
+                yield np.zeros((self._layout.nb_channels, size), np.float32)
+        yield from self._resample(frame)
+
+    def _resample(self, frame: av.AudioFrame | None) -> list[Channels]:
+        if self._resampler is None:
+            return []
+        return [np.asarray(piece.to_ndarray(), np.float32) for piece in self._resampler.resample(frame)]

@@ -63,6 +63,7 @@ class Word:
     end: float
     confidence: float
     written: float = field(default=0.0, repr=False)  # the end of the frame on which its last piece was written
+    channel: int | None = None  # counting from 0; only where a recording's channels carry different speech
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import TypeAlias
 
 from lhotse import AudioSource, MonoCut, MultiCut, Recording, SupervisionSegment
 
-from asr.audio.reading import CUT_SHORT, AudioInfo, measure_audio
+from asr.audio.container import CUT_SHORT
+from asr.audio.reading import AudioInfo, measure_audio
 from asr.core.errors import InputError
 from asr.core.progress_bar import progress_bar
 from asr.core.records import Utterance

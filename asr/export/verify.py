@@ -72,6 +72,10 @@ def check_text(network: Transducer, folder: Path, in_sherpa: bool) -> None:
     sherpa = open_in_sherpa(folder, bool(original.options.chunk_ms))
     if network.frontend.style != "parakeet" and not _hears_the_same(sherpa, original, clips):
         raise InputError("the model hears other features in sherpa-onnx; nothing was written")
+    if not original.options.chunk_ms:  # sherpa-onnx hears each clip whole, where `transcribe` may cut it
+        expected = [
+            original.tokenizer.text(best.tokens) for best, *_ in original.search.decode(original.encoder(clips))
+        ]
     if _differ(expected, found := sherpa_texts(sherpa, clips)):
         log.warning("on the check's audio, sherpa-onnx writes %.200s where we write %.200s", found, expected)
 

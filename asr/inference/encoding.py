@@ -1,7 +1,7 @@
 """From whole clips to their encoder frames, in batches of bounded size, through a cache if one is asked for."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from asr.audio.reading import Samples
+from asr.audio.samples import Samples
 from asr.core.files import atomic
 from asr.core.records import SAMPLE_RATE
 from asr.decoding import SearchModel
@@ -20,11 +20,11 @@ from asr.models.cache import Cache, StreamState
 
 BATCH_SECONDS = {"cpu": 60, "cuda": 1200}
 
-Progress = Callable[[float], object] | None
+Progress = Callable[[float], object] | None  # it is called with the seconds of audio done since its last call
 
 
 class Network(SearchModel, Protocol):
-    """`Transducer` documents these."""
+    """What inference needs of a model, in PyTorch or in ONNX Runtime. `Transducer` documents each."""
 
     frontend: LogMel
     utterance_seconds: float | None
@@ -51,51 +51,83 @@ def in_precision(network: Network, precision: str) -> torch.autocast:
 
 
 class ClipEncoder:
-    """A cached entry is named after its encoder and its samples, so it serves any head and cannot go stale."""
+    """Runs the front end and the encoder on whole clips.
+
+    With a `cache` folder, each clip's frames are stored there. An entry is named after its encoder and its samples, so
+    it serves any head and cannot go stale.
+    """
 
     def __init__(
         self, network: Network, ctc: bool = False, precision: str = "float32", cache: str | None = None
     ) -> None:
-        self.network, self.ctc, self.precision = network, ctc, precision
+        self.network = network
+        self.ctc = ctc
+        self.precision = precision
         self.folder = Path(cache, f"{network.fingerprint()[:16]}-{precision}") if cache else None
-        self.reused = 0
+        self.reused = 0  # clips that came from the cache
 
     @torch.inference_mode()
     def __call__(self, clips: Sequence[Samples], progress: Progress = None) -> list[Tensor]:
-        """Frames [T, H] for each clip, which must be long enough for one feature frame."""
-        if not (encoded := self.unprojected(clips, progress)):
+        """Frames [T, H] for each clip, projected for the search. A clip must be long enough for one feature frame."""
+        encoded = self.unprojected(clips, progress)
+        if not encoded:
             return []
-        return list(self.network.project(torch.cat(encoded).float(), self.ctc).split(list(map(len, encoded))))
+        projected = self.network.project(torch.cat(encoded).float(), self.ctc)
+        return list(projected.split([len(frames) for frames in encoded]))
 
     @torch.inference_mode()
     def unprojected(self, clips: Sequence[Samples], progress: Progress = None) -> list[Tensor]:
-        network, encoded = self.network, {}
-        paths = (
-            [self.folder / f"{hashlib.sha256(c.data).hexdigest()[:32]}.safetensors" for c in clips]
-            if self.folder
-            else []
-        )
-        for index, path in enumerate(paths):
-            with suppress(FileNotFoundError, safetensors.SafetensorError):
-                encoded[index] = safetensors.torch.load(path.read_bytes())["frames"].to(network.device)
-                self.reused += 1
-                if progress:
-                    progress(len(clips[index]) / SAMPLE_RATE)
-        waiting = sorted(set(range(len(clips))) - encoded.keys(), key=lambda index: -len(clips[index]))
-        budget = BATCH_SECONDS["cpu" if network.device.type == "cpu" else "cuda"] * SAMPLE_RATE
-        while waiting:
-            size = max(budget // len(clips[waiting[0]]), 1)
-            batch, waiting = waiting[:size], waiting[size:]
-            audio = pad_sequence([torch.from_numpy(clips[index]) for index in batch], batch_first=True)
-            features, lengths = network.frontend(audio.to(network.device), torch.tensor([len(clips[i]) for i in batch]))
-            with in_precision(network, self.precision):
-                frames, lengths = network.encode(features, lengths, project=False)
-            for index, row, length in zip(batch, frames, lengths.tolist(), strict=True):
-                encoded[index] = row[:length]
-                if paths:
-                    # Another process may be writing the same entry.
-                    with suppress(FileExistsError, FileNotFoundError), atomic(paths[index]) as scratch:
-                        scratch.write_bytes(safetensors.torch.save({"frames": encoded[index].cpu().contiguous()}))
+        """The encoder's own output [T, D] for each clip."""
+        entries = [self._entry(clip) for clip in clips]
+        encoded: dict[int, Tensor] = {}
+        for index, entry in enumerate(entries):
+            frames = _load(entry) if entry else None
+            if frames is not None:
+                encoded[index] = frames.to(self.network.device)
+        self.reused += len(encoded)
+        if progress and encoded:
+            progress(sum(len(clips[index]) for index in encoded) / SAMPLE_RATE)
+
+        for batch in self._batches({index: len(clip) for index, clip in enumerate(clips) if index not in encoded}):
+            for index, frames in zip(batch, self._encode([clips[index] for index in batch]), strict=True):
+                encoded[index] = frames
+                if entry := entries[index]:
+                    _store(entry, frames)
             if progress:
                 progress(sum(len(clips[index]) for index in batch) / SAMPLE_RATE)
         return [encoded[index] for index in range(len(clips))]
+
+    def _batches(self, lengths: dict[int, int]) -> Iterator[list[int]]:
+        """The keys of `lengths`, longest first, in batches that fit the device's budget once they are padded."""
+        budget = BATCH_SECONDS["cpu" if self.network.device.type == "cpu" else "cuda"] * SAMPLE_RATE
+        waiting = sorted(lengths, key=lambda index: -lengths[index])
+        while waiting:
+            size = max(budget // lengths[waiting[0]], 1)
+            yield waiting[:size]
+            waiting = waiting[size:]
+
+    def _encode(self, clips: Sequence[Samples]) -> list[Tensor]:
+        audio = pad_sequence([torch.from_numpy(clip) for clip in clips], batch_first=True)
+        samples = torch.tensor([len(clip) for clip in clips])
+        features, lengths = self.network.frontend(audio.to(self.network.device), samples)
+        with in_precision(self.network, self.precision):
+            frames, lengths = self.network.encode(features, lengths, project=False)
+        return [row[:length] for row, length in zip(frames, lengths.tolist(), strict=True)]
+
+    def _entry(self, clip: Samples) -> Path | None:
+        if self.folder is None:
+            return None
+        return self.folder / f"{hashlib.sha256(clip.data).hexdigest()[:32]}.safetensors"
+
+
+def _load(entry: Path) -> Tensor | None:
+    """None if the entry is missing or damaged."""
+    with suppress(FileNotFoundError, safetensors.SafetensorError):
+        return safetensors.torch.load(entry.read_bytes())["frames"]
+    return None
+
+
+def _store(entry: Path, frames: Tensor) -> None:
+    # Another process may be writing the same entry.
+    with suppress(FileExistsError, FileNotFoundError), atomic(entry) as scratch:
+        scratch.write_bytes(safetensors.torch.save({"frames": frames.cpu().contiguous()}))

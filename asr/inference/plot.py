@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from asr.core.errors import InputError
 from asr.core.ownership import Input, Origin, OutputFile
+from asr.core.records import Transcript
 from asr.inference.alignment import Alignment
 from asr.inference.recognizer import Recognizer
 from asr.lattice import Band, sum_paths
@@ -25,6 +27,7 @@ FAINTEST = 1e-4
 
 
 def claim_picture(path: Path, model: Path, audio: Path, replace: bool) -> OutputFile:
+    """Check before the work that `path` names a picture format, and that it may be written."""
     if _format(path) not in FigureCanvasBase.get_supported_filetypes() or _format(path) == "pgf":  # that needs LaTeX
         raise InputError(f"cannot write {path}: choose a picture format such as .png, .svg or .pdf")
     return OutputFile(path, "align", Origin([model_input(model), Input(audio)]), replace)
@@ -36,47 +39,64 @@ def _format(path: Path) -> str:
 
 @torch.inference_mode()
 def plot_alignment(recognizer: Recognizer, alignment: Alignment, band_width: int, picture: OutputFile) -> None:
-    network, step, transcript = recognizer.network, recognizer.frame_seconds, alignment.transcript
-    if transcript.seconds > MAX_SECONDS or band_width < 2:
+    """Draw `alignment` into `picture`, with the band of `band_width` that pruned training would choose."""
+    network = recognizer.network
+    seconds = alignment.transcript.seconds
+    if seconds > MAX_SECONDS or band_width < 2:
         raise InputError(f"a picture needs at most {MAX_SECONDS} s of audio and a band of 2 or more")
-    frames, labels, arcs = int(alignment.lattice.frames), int(alignment.lattice.labels), network.topology.arcs
     features = network.frontend(alignment.samples[None].to(network.device), torch.tensor([len(alignment.samples)]))
-    occupancy = sum_paths(alignment.weights, alignment.lattice, arcs).occupancy.sum(1).view(frames, -1).T.cpu()
+    band = _band(network, features, alignment, band_width) if isinstance(network, Transducer) else None
 
-    size = min(max(3 * transcript.seconds, 9), 30), 4 + min(0.13 * labels, 8)
-    figure = Figure(figsize=size, layout="constrained")
-    above, below = figure.subplots(2, sharex=True, height_ratios=[2, size[1] - 2.5])
-    extent = 0.0, transcript.seconds, 0.0, float(network.frontend.bins)
-    above.imshow(features[0][0].T.cpu().numpy(), "magma", origin="lower", aspect="auto", extent=extent)
-    above.set_ylabel("mel bin")
+    width = min(max(3 * seconds, 9), 30)  # inches
+    height = 4 + min(0.13 * int(alignment.lattice.labels), 8)
+    figure = Figure(figsize=(width, height), layout="constrained")
+    above, below = figure.subplots(2, sharex=True, height_ratios=[2, height - 2.5])
+    _draw_spectrogram(above, features[0][0], alignment.transcript)
+    _draw_lattice(below, recognizer, alignment, band)
+    with picture.replacing() as scratch, scratch.open("wb") as file:
+        figure.savefig(file, format=_format(picture.path), dpi=120)
+
+
+def _draw_spectrogram(axes: Axes, features: Tensor, transcript: Transcript) -> None:
+    """`features` [T, bins], with each word at its start."""
+    bins = features.shape[1]
+    extent = (0, transcript.seconds, 0, bins)
+    axes.imshow(features.T.cpu().numpy(), "magma", origin="lower", aspect="auto", extent=extent)
+    axes.set_ylabel("mel bin")
     for word in transcript.words:
-        above.axvline(word.start, color="white", linewidth=0.8)
-        above.text(word.start, extent[3] + 1, word.word, rotation=40, fontsize=8, va="bottom", parse_math=False)
+        axes.axvline(word.start, color="white", linewidth=0.8)
+        axes.text(word.start, bins + 1, word.word, rotation=40, fontsize=8, va="bottom", parse_math=False)
 
-    extent = 0, frames * step, -0.5, labels + 0.5
-    image = below.imshow(
+
+def _draw_lattice(axes: Axes, recognizer: Recognizer, alignment: Alignment, band: Band | None) -> None:
+    """Each node's occupancy, the band's outline, and the best path."""
+    frames = int(alignment.lattice.frames)
+    labels = int(alignment.lattice.labels)
+    frame_seconds = recognizer.frame_seconds
+    arc_occupancy = sum_paths(alignment.weights, alignment.lattice, recognizer.network.topology.arcs).occupancy
+    occupancy = arc_occupancy.sum(1).view(frames, -1).T.cpu()  # [labels + 1, frames]
+    image = axes.imshow(
         occupancy.clamp(min=FAINTEST).numpy(),
         "Blues",
         LogNorm(FAINTEST, 1),
         origin="lower",
         aspect="auto",
-        extent=extent,
+        extent=(0, frames * frame_seconds, -0.5, labels + 0.5),
     )
-    figure.colorbar(image, ax=below, label="occupancy", pad=0.01)
-    if isinstance(network, Transducer) and (band := _band(network, features, alignment, band_width)):
-        low, edges = band.starts[0].cpu().numpy() - 0.5, np.arange(frames + 1) * step
-        below.stairs(
-            low + int(band.widths), edges, baseline=low, color="darkorange", label=f"band of {int(band.widths)}"
-        )
-    nodes = np.array([*(node[:2] for node in alignment.path), (frames, labels)])
-    below.plot((nodes[:, 0] + 0.5) * step, nodes[:, 1], ".-", color="crimson", markersize=3, label="best path")
+    axes.figure.colorbar(image, ax=axes, label="occupancy", pad=0.01)
+    if band:
+        bottom = band.starts[0].cpu().numpy() - 0.5
+        edges = np.arange(frames + 1) * frame_seconds
+        width = int(band.widths)
+        axes.stairs(bottom + width, edges, baseline=bottom, color="darkorange", label=f"band of {width}")
+
+    nodes = np.array([*((frame, position) for frame, position, _ in alignment.path), (frames, labels)])
+    axes.plot((nodes[:, 0] + 0.5) * frame_seconds, nodes[:, 1], ".-", color="crimson", markersize=3, label="best path")
     if labels <= MAX_NAMED_LABELS:
         pieces = [recognizer.tokenizer.pieces[label] for label in alignment.targets.next_label[0, :labels].tolist()]
-        below.set_yticks(range(labels + 1), ["", *pieces], fontsize=7, parse_math=False)
-    below.set(xlim=extent[:2], ylim=(-1, labels + 1), xlabel="seconds", ylabel="labels written")
-    below.legend(loc="lower right")
-    with picture.replacing() as scratch, scratch.open("wb") as file:
-        figure.savefig(file, format=_format(picture.path), dpi=120)
+        axes.set_yticks(range(labels + 1), ["", *pieces], fontsize=7, parse_math=False)
+    axes.set(xlim=(0, frames * frame_seconds), ylim=(-1, labels + 1), xlabel="seconds", ylabel="labels written")
+    axes.legend(loc="lower right")
 
 
 def _band(network: Transducer, features: tuple[Tensor, Tensor], alignment: Alignment, width: int) -> Band | None:

@@ -72,7 +72,8 @@ def run(bench: Bench) -> Iterator[Row]:
     for batch in (2,) if bench.toy else BATCHES[device.type]:
         rng = np.random.default_rng(0)
         lengths = sorted(round((1 if bench.toy else clip.seconds) * SAMPLE_RATE) for clip in bench.clips(batch))
-        clips = [rng.normal(0, 0.1, length).astype(np.float32) for length in lengths]
+        # The noise swells and fades, or it would be left out as a pause.
+        clips = [(rng.normal(0, 0.1, n) * np.sin(np.arange(n) / 2000)).astype(np.float32) for n in lengths]
         audio, frames = {"audio_seconds": sum(lengths) / SAMPLE_RATE}, greedy.encoder(clips)
         for decoder in ("greedy", "modified_beam"):
             if bench.wants(case := f"search, Parakeet's shape, {decoder}", batch):

@@ -104,7 +104,7 @@ def test_manifests_and_word_times(tmp_path):
 def test_a_truncated_file_is_named(tmp_path, run, asr_command, suffix, codec):
     whole, cut = encode(tmp_path / f"whole.{suffix}", codec, 44_100, "stereo"), tmp_path / f"cut.{suffix}"
     cut.write_bytes(whole.read_bytes()[: whole.stat().st_size * 2 // 5])
-    printed = asr_command("transcribe", run, whole, cut, status=int(suffix == "flac")).err
+    printed = asr_command("transcribe", run, whole, cut).err
     assert str(cut) in printed and "truncated" in printed and str(whole) not in printed
     (tmp_path / "t.csv").write_text(f"audio,text\n{whole},DO\n{cut},DO\n")
     printed = asr_command("prepare", "table", tmp_path / "t.csv", tmp_path / "data", status=1)

@@ -41,11 +41,11 @@ def test_decode_writes_results_that_score_agrees_with(tmp_path, trained, data, a
 
 
 @pytest.mark.parametrize("trained", ["tdt"], indirect=True)
-def test_case_22_stateless_tdt_writes_a_word_as_often_as_it_is_said(trained):
+def test_stateless_tdt_writes_a_word_as_often_as_it_is_said(trained):
     assert [result.text for result in asr.load(trained).transcribe(map(speak, RUNS))] == RUNS
 
 
-def test_case_22_stateless_rnnt_on_characters_learns_to_count(tmp_path, asr_command):
+def test_stateless_rnnt_on_characters_learns_to_count(tmp_path, asr_command):
     rng, rows = np.random.default_rng(0), ["audio,text"]
     for index in range(128):
         text = " ".join(rng.choice(RUNS, rng.integers(1, 3)))
@@ -96,7 +96,7 @@ def test_python_takes_paths_and_arrays(run, files):
 
 
 @pytest.mark.parametrize("decoder", ["greedy", "modified_beam"])
-def test_case_17_words_and_times_do_not_depend_on_the_batch(trained, decoder):
+def test_words_and_times_do_not_depend_on_the_batch(trained, decoder):
     recognizer, short = asr.load(trained, [f"decoder={decoder}"]), speak("DO RE MI FA")
     (alone,), (_, beside) = recognizer.transcribe([short]), recognizer.transcribe([speak("MI DO " * 42), short])
     assert [(w.word, w.start, w.end) for w in alone.words] == [(w.word, w.start, w.end) for w in beside.words] != []

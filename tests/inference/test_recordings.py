@@ -3,7 +3,6 @@
 import json
 import os
 import tracemalloc
-from itertools import product
 
 import numpy as np
 import pytest
@@ -14,10 +13,10 @@ from tones import speak
 import asr
 from asr.audio.reading import stated_seconds
 from asr.core import progress_bar
-from asr.inference import recognizer, windows
+from asr.inference import jobs
 
 
-def test_case_23_times_move_with_leading_silence_and_stay_inside_the_file(trained):
+def test_times_move_with_leading_silence_and_stay_inside_the_file(trained):
     model, clip = asr.load(trained), speak(SENTENCE)[:-1500]
     quiet = np.random.default_rng(0).normal(0, 0.003, 81_920)
     early, late = model.transcribe([clip, np.r_[quiet, clip]])
@@ -25,8 +24,8 @@ def test_case_23_times_move_with_leading_silence_and_stay_inside_the_file(traine
     assert [w.start for w in late.words[-4:]] == pytest.approx([w.start + 5.12 for w in early.words], abs=0.17)
 
 
-def test_case_24_tiny_and_long_files_among_others(tmp_path, run, monkeypatch):
-    monkeypatch.setattr(recognizer, "GROUP_SECONDS", 60)
+def test_tiny_files_give_no_text_and_long_ones_take_bounded_memory(tmp_path, run, monkeypatch):
+    monkeypatch.setattr(jobs, "GROUP_SECONDS", 60)
     model, clip, peaks = asr.load(run), speak("DO RE MI FA " * 10), []
     for length in (0, 1, 800, len(clip)):
         soundfile.write(tmp_path / f"{length}.wav", clip[:length], 16_000)
@@ -47,41 +46,7 @@ def test_case_24_tiny_and_long_files_among_others(tmp_path, run, monkeypatch):
     assert peaks[1] < peaks[0] + 20e6  # the hour's samples alone are 230 MB
 
 
-@pytest.mark.parametrize("decoder", ["greedy", "modified_beam"])
-def test_no_word_is_lost_or_doubled_at_a_seam(run, decoder, monkeypatch):
-    """The windows are made as short as the clips that this model was trained on."""
-    monkeypatch.setattr(windows, "WHOLE_SECONDS", 2)
-    monkeypatch.setattr(windows, "WINDOW_SECONDS", (1, 2))
-    monkeypatch.setattr(recognizer, "GROUP_SECONDS", 5)
-    pause, texts = np.zeros(6400, np.float32), [SENTENCE, "FA MI RE DO", "MI DO FA RE"] * 6
-    clips = [np.r_[speak(text), pause] for text in texts]
-    (result,) = asr.load(run, [f"decoder={decoder}"]).transcribe(np.concatenate(clips))
-    assert result.text == " ".join(texts)
-    ends = np.cumsum([len(clip) / 16_000 for clip in clips])
-    assert np.searchsorted(ends, [word.start for word in result.words], "right").tolist() == sorted([*range(18)] * 4)
-
-
-def test_the_n_best_of_a_long_clip_are_the_best_choices_from_its_windows(run, monkeypatch):
-    monkeypatch.setattr(windows, "WHOLE_SECONDS", 2)
-    monkeypatch.setattr(windows, "WINDOW_SECONDS", (1, 2))
-    model, clip = asr.load(run, ["decoder=beam", "nbest=3"]), speak("DO RE MI FA " * 3)
-    apart = model.transcribe([window.samples for window in windows.cut_windows([clip], 1280)])
-    totals = [sum(part.scores.total for part in parts) for parts in product(*(result.nbest for result in apart))]
-    found = [result.scores.total for result in model.transcribe(clip)[0].nbest]
-    assert len(apart) > 1 and found == pytest.approx(sorted(totals, reverse=True)[:3], abs=1e-3)
-
-
-def test_windows_tile_the_audio_and_meet_in_pauses():
-    samples = np.random.default_rng(0).uniform(0.5, 1, 1_700_003).astype(np.float32)
-    for pause, length in ((17, 9000), (30, 3000), (48.5, 4000), (67, 20_000)):
-        samples[int(pause * 16_000) :][:length] *= 0.01
-    cut = list(windows.cut_windows(np.array_split(samples, 77), 1280))
-    assert np.array_equal(np.concatenate([window.samples for window in cut]), samples)
-    assert [window.last for window in cut] == [False] * 4 + [True] and cut[-1].end == len(samples)
-    assert all(samples[window.start - 500 : window.start + 500].max() < 0.02 for window in cut[1:])
-
-
-def test_case_25_one_sentence_in_every_common_format(tmp_path, run):
+def test_every_common_format_gives_the_same_sentence(tmp_path, run):
     kinds = [
         ("wav", "pcm_s24le", 44_100, "stereo"),
         ("WAV", "pcm_f32le", 48_000, "5.1"),

@@ -16,6 +16,7 @@ import asr
 from asr.accelerate import for_inference
 from asr.decoding import BeamSearch, GreedySearch, transducer
 from asr.inference import Recognizer
+from asr.inference.chunks import FLUSH_SAMPLES
 from asr.inference.options import Options
 from asr.models.cache import FRAMES_DONE, Cache
 from asr.settings.compose import compose, plain
@@ -31,7 +32,7 @@ def recognizer_for(decoder, chunk, *overrides):
 
 @torch.inference_mode()
 def masked_pass(recognizer, clip, chunk):
-    network = recognizer.network
+    network, clip = recognizer.network, np.pad(clip, (0, FLUSH_SAMPLES))
     features, lengths = network.frontend(torch.from_numpy(clip)[None], torch.tensor([len(clip)]))
     rows, lengths, _ = network.encoder(network.normalise(features), lengths, chunk)
     return network.joint.encoder_projection(rows[: lengths[0]])
@@ -84,8 +85,9 @@ def test_streamed_frames_equal_the_chunk_masked_ones_at_every_ending(length):
     recognizer, clip = recognizer_for("greedy", 4), speak("DO RE MI")[-length:]
     encoder, frames = recognizer.chunk_encoder, []
     intake = encoder.start()
-    intake.add(clip, last=True)
-    while intake.ready(encoder.features):
+    intake.add(clip)
+    intake.end()
+    while encoder.is_ready(intake):
         frames += encoder.step([intake])
     torch.testing.assert_close(torch.cat(frames), masked_pass(recognizer, clip, 4), atol=1e-4, rtol=0)
 
@@ -116,7 +118,7 @@ def test_a_stream_a_week_old_hears_as_a_young_one():
 
 
 @pytest.mark.parametrize("kind", [GreedySearch, BeamSearch])
-def test_case_21_a_jump_carries_into_the_next_chunks(kind):
+def test_a_jump_carries_into_the_next_chunks(kind):
     model = ScriptedModel(TDT)
     search, frames = kind(model), model.frames((2, 1), (0, 3), (1, 1), (1, 1), (1, 2), (0, 1))
     stream = search.start()

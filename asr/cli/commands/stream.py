@@ -13,7 +13,7 @@ from asr.core.errors import InputError
 from asr.core.records import SAMPLE_RATE, Word
 
 if TYPE_CHECKING:
-    from asr.audio.reading import Samples
+    from asr.audio.samples import Samples
     from asr.inference.streams import Stream, Update
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from asr.audio.reading import stream_audio, stream_pcm
+    from asr.audio.channels import Downmixer
+    from asr.audio.reading import stream_channels, stream_pcm
     from asr.inference import open_recognizer
 
     recognizer = open_recognizer(arguments.model, arguments.overrides, arguments.device)
@@ -49,7 +50,10 @@ def run(arguments: Namespace) -> None:
     chunk_ms = recognizer.chunk_encoder.chunk_ms
     log.info("chunks of %d ms; right context up to %g ms", chunk_ms, recognizer.right_context_ms)
 
-    pieces = stream_pcm(sys.stdin.buffer, arguments.rate) if arguments.audio == "-" else stream_audio(arguments.audio)
+    if arguments.audio == "-":
+        pieces = stream_pcm(sys.stdin.buffer, arguments.rate)
+    else:
+        pieces = map(Downmixer(), stream_channels(arguments.audio, salvage=True))
     changes = _changes(stream, _no_longer_than(SAMPLE_RATE * chunk_ms // 1000, pieces))
     if arguments.format == "json":
         _print_json(changes)

@@ -74,7 +74,7 @@ def run(arguments: Namespace) -> int:
 
 def _recordings(paths: Sequence[str]) -> list["Recording"]:
     """The files among `paths`, and the audio files under the folders."""
-    from asr.audio.reading import audio_files
+    from asr.audio.folders import audio_files
     from asr.cli.transcript_folder import Recording
 
     recordings = []

@@ -1,0 +1,169 @@
+"""The two ways to take a group of jobs through the encoder and the search: window by window, or as live streams."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from asr.core.records import MIN_SAMPLES, SAMPLE_RATE
+from asr.decoding import Search
+from asr.inference.chunks import ChunkEncoder, Intake
+from asr.inference.encoding import ClipEncoder, Progress
+from asr.inference.jobs import Group, Job
+from asr.inference.joining import Candidate
+from asr.inference.segmenting import Window, WindowLimits, spans_around_skips, speech_spans
+from asr.text.tokenizer import Tokenizer
+
+RECOVERED_WORDS = 3  # a second hearing must find this many more; a word or two can be invented from any noise
+
+
+class Listener(ABC):
+    """One serves one call of a recogniser."""
+
+    def __init__(self, search: Search, tokenizer: Tokenizer, frame_seconds: float) -> None:
+        self.search = search
+        self.tokenizer = tokenizer
+        self.frame_seconds = frame_seconds
+
+    @abstractmethod
+    def cut(self, voice: Window) -> list[Window]:
+        """The parts of one section's voice that the model is to hear."""
+
+    @abstractmethod
+    def hear(self, group: Group, progress: Progress) -> None:
+        """Recognise the group's windows, and add the candidates to each job's joiner."""
+
+    def candidates(self, stream: Any, samples: int, count: int) -> list[Candidate]:
+        """The best `count` different texts of a search that has heard that many samples. Times count from its start."""
+        distinct: dict[tuple[str, ...], Candidate] = {}
+        for hypothesis in self.search.results(stream):
+            words = self.tokenizer.words(hypothesis.tokens, self.frame_seconds, samples / SAMPLE_RATE)
+            distinct.setdefault(tuple(word.word for word in words), Candidate(words, hypothesis.scores))
+            if len(distinct) == count:
+                break
+        return list(distinct.values())
+
+
+class _Heard(NamedTuple):
+    job: Job
+    window: Window
+    candidates: list[Candidate]  # best first, with times from the window's start
+
+
+class WindowListener(Listener):
+    """Hears each stretch of speech whole, as an utterance of its own."""
+
+    def __init__(self, encoder: ClipEncoder, search: Search, tokenizer: Tokenizer, frame_seconds: float) -> None:
+        super().__init__(search, tokenizer, frame_seconds)
+        self.encoder = encoder
+        self.limits = WindowLimits.for_model(encoder.network.utterance_seconds)
+
+    def cut(self, voice: Window) -> list[Window]:
+        return [voice.part(span) for span in speech_spans(voice.samples, self.limits)]
+
+    def hear(self, group: Group, progress: Progress) -> None:
+        windows = [(job, window) for job, own in group.windows.items() for window in own]
+        for first_hearing in self._recognise(windows, progress):
+            for job, window, candidates in self._with_skips_recovered(first_hearing):
+                job.joiner.add(_placed(candidates, window.start, window.end, window.channel))
+
+    def _recognise(self, windows: Sequence[tuple[Job, Window]], progress: Progress = None) -> list[_Heard]:
+        streams = [self.search.start(job.fusion) for job, _ in windows]
+        self.search.advance(streams, self.encoder([window.samples for _, window in windows], progress))
+        return [
+            _Heard(job, window, self.candidates(stream, len(window.samples), job.joiner.nbest))
+            for (job, window), stream in zip(windows, streams, strict=True)
+        ]
+
+    def _with_skips_recovered(self, heard: _Heard) -> list[_Heard]:
+        """If the model passed over speech, hear the window again in parts."""
+        words = heard.candidates[0].words
+        spans = spans_around_skips(heard.window.samples, words)
+        if not spans:
+            return [heard]
+        parts = self._recognise([(heard.job, heard.window.part(span)) for span in spans])
+        found = sum(len(part.candidates[0].words) for part in parts)
+        return parts if found >= len(words) + RECOVERED_WORDS else [heard]
+
+
+@dataclass(eq=False)
+class _Live:
+    """One voice of a job as a stream."""
+
+    intake: Intake
+    search_state: Any
+    start: int  # in samples of the recording
+    channel: int | None
+
+    @property
+    def end(self) -> int:
+        return self.start + self.intake.samples
+
+
+class ChunkListener(Listener):
+    """Hears everything, by the chunk, as a live stream would: the encoder and the search run on to the end."""
+
+    def __init__(self, encoder: ChunkEncoder, search: Search, tokenizer: Tokenizer, frame_seconds: float) -> None:
+        super().__init__(search, tokenizer, frame_seconds)
+        self.encoder = encoder
+        self._live: dict[Job, list[_Live]] = {}
+
+    def cut(self, voice: Window) -> list[Window]:
+        return [voice] if len(voice.samples) >= MIN_SAMPLES else []
+
+    def hear(self, group: Group, progress: Progress) -> None:
+        for job, windows in group.windows.items():
+            self._feed(job, windows)
+        self._advance([live for job in group.windows for live in self._live[job]], progress)
+        for job in group.windows:
+            for live in self._live.pop(job) if job.has_ended else ():
+                candidates = self.candidates(live.search_state, live.intake.samples, job.joiner.nbest)
+                job.joiner.add(_placed(candidates, live.start, live.end, live.channel))
+
+    def _feed(self, job: Job, windows: Sequence[Window]) -> None:
+        streams = self._live.setdefault(job, [])
+        for window in windows:
+            live = next((s for s in streams if s.channel == window.channel and s.end == window.start), None)
+            if live is None:
+                live = _Live(self.encoder.start(), self.search.start(job.fusion), window.start, window.channel)
+                streams.append(live)
+            live.intake.add(window.samples)
+        for live in streams if job.has_ended else ():
+            live.intake.end()
+
+    def _advance(self, streams: Sequence[_Live], progress: Progress) -> None:
+        """Encode all the chunks that are ready, and then search through them in one call."""
+        chunks: dict[_Live, list[Tensor]] = {}
+        while ready := [live for live in streams if self.encoder.is_ready(live.intake)]:
+            for live, frames in zip(ready, self.encoder.step([live.intake for live in ready]), strict=True):
+                chunks.setdefault(live, []).append(frames)
+                if progress:
+                    progress(len(frames) * self.frame_seconds)
+        self.search.advance([live.search_state for live in chunks], [torch.cat(own) for own in chunks.values()])
+
+
+def _placed(candidates: list[Candidate], start: int, end: int, channel: int | None) -> list[Candidate]:
+    """The candidates of the audio between two samples of a recording, with that recording's times and channel."""
+    if start == 0 and channel is None:
+        return candidates
+
+    def in_recording(seconds: float) -> float:
+        return min(round(start / SAMPLE_RATE + seconds, 3), end / SAMPLE_RATE)
+
+    placed = []
+    for candidate in candidates:
+        words = tuple(
+            replace(
+                word,
+                start=in_recording(word.start),
+                end=in_recording(word.end),
+                written=in_recording(word.written),
+                channel=channel,
+            )
+            for word in candidate.words
+        )
+        placed.append(Candidate(words, candidate.scores))
+    return placed
