@@ -4,6 +4,7 @@ defaults:
   - _self_
 
 nbest: 1 # distinct texts in each result, at most decoder.beam
+language: null # such as en, or a script such as latin: keeps a multilingual model to that alphabet
 precision: float32 # or bfloat16, for the encoder
 chunk_ms: null # a streaming model's chunk; null hears each clip whole, and streams at the trained size nearest 320
 cache:

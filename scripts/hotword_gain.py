@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", help="as for `asr decode`; cache.dir=DIR encodes only once")
     parser.add_argument("--lists", type=Path)
     parser.add_argument("--counts", default="train-clean-5", help="the split whose text says which words are rare")
-    parser.add_argument("--weights", default="0,1", help="values of decoder.hotword_weight")
+    parser.add_argument("--weights", default="0,1.5", help="values of decoder.hotword_weight")
     parser.add_argument("--every", type=int, default=1, help="take only every so many utterances")
     arguments = parser.parse_intermixed_args()
     corpus = Corpus(arguments.data)

@@ -8,6 +8,7 @@ from asr.decoding.ctc import CtcBeamSearch, CtcGreedySearch
 from asr.decoding.fusion import Fusion
 from asr.decoding.graph import GraphGreedySearch
 from asr.decoding.greedy import GreedySearch
+from asr.decoding.restricted import Restricted
 from asr.decoding.search import Search, SearchModel
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Fusion",
     "GraphGreedySearch",
     "GreedySearch",
+    "Restricted",
     "Search",
     "SearchModel",
 ]

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from asr.core.errors import InputError
 from asr.decoding.beam_step import Bonuses, Shortlist, expand_merge_prune, step_without_fusion
-from asr.decoding.fusion import SHORTLIST, Fusion, is_heard
+from asr.decoding.evidence import beam_hears_speech
+from asr.decoding.fusion import LEAST_LOG_PROB, SHORTLIST, Fusion
 from asr.decoding.predictor_cache import PredictorCache
 from asr.decoding.search import BEAM_LIMIT, SearchModel, check_range
 from asr.decoding.shortlist import make_shortlist
@@ -36,16 +37,19 @@ class BeamSearch(TransducerSearch):
             return
 
         vocab_size = self.rules.vocab_size
-        likeliest = max(self.width, SHORTLIST) if batch.fuses else self.width
+        likeliest = min(max(self.width, SHORTLIST) if batch.fuses else self.width, vocab_size)
         prior = self._internal_lm(scored.predictor) if self.fusion.ilm_weight else None
-        shortlist, priors = make_shortlist(batch, scored, vocab_size, min(likeliest, vocab_size), prior)
+        shortlist, priors = make_shortlist(batch, scored, vocab_size, likeliest, prior)
         nothing = np.zeros(shortlist.labels.shape)
         if not batch.fuses:
             expand_merge_prune(batch.arrays, shortlist, Bonuses(nothing, nothing), self.rules)
             return
 
         ilm = nothing if priors is None else -self.fusion.ilm_weight * priors
-        heard = is_heard(shortlist.label_scores, shortlist.blank_scores)
+        ilm[np.isinf(ilm)] = 0  # for a barred label
+        heard = beam_hears_speech(batch.arrays, shortlist.blank_scores).tolist()
+        extra = slice(self.width, likeliest)  # the labels that are listed only for fusion's sake
+        shortlist.labels[:, extra][shortlist.label_scores[:, extra] < LEAST_LOG_PROB] = NONE
         gains, promises = _ask_scorers(batch, shortlist, heard)
         expand_merge_prune(batch.arrays, shortlist, Bonuses(gains + ilm, promises), self.rules)
         _extend_fused(batch, heard, ilm)
@@ -56,7 +60,7 @@ class BeamSearch(TransducerSearch):
         return logits[:, : self.rules.vocab_size].log_softmax(1)
 
 
-def _ask_scorers(batch: Batch, shortlist: Shortlist, heard: Array) -> Bonuses:
+def _ask_scorers(batch: Batch, shortlist: Shortlist, heard: list[bool]) -> Bonuses:
     """The gain and the promise of every label on the shortlist."""
     slots = batch.arrays.due_slots[: len(heard)]
     nodes = batch.arrays.hypotheses["node"][slots]
@@ -64,18 +68,19 @@ def _ask_scorers(batch: Batch, shortlist: Shortlist, heard: Array) -> Bonuses:
     fusions = [batch.beams[slot // batch.slots].fusion for slot in slots.tolist()]
     states = [batch.fused[node].states for node in nodes.tolist()]
 
-    questions = zip(rows.tolist(), shortlist.labels[rows, columns].tolist(), heard[rows, columns].tolist(), strict=True)
-    steps = [fusions[row].step(states[row], label, was_heard) for row, label, was_heard in questions]
-    bonuses = Bonuses(np.zeros(heard.shape), np.zeros(heard.shape))
+    questions = zip(rows.tolist(), shortlist.labels[rows, columns].tolist(), strict=True)
+    steps = [fusions[row].step(states[row], label, heard[row]) for row, label in questions]
+    bonuses = Bonuses(np.zeros(shortlist.labels.shape), np.zeros(shortlist.labels.shape))
     bonuses.gains[rows, columns] = [step.gain for step in steps]
     bonuses.promises[rows, columns] = [step.promise for step in steps]
     return bonuses
 
 
-def _extend_fused(batch: Batch, heard: Array, ilm: Array) -> None:
+def _extend_fused(batch: Batch, heard: list[bool], ilm: Array) -> None:
     """Note the scorers' states after each label that survived, for the node that the label is about to get."""
     slots = batch.writers()
     columns = [batch.arrays.hypotheses[name][slots].tolist() for name in ("node", "label", "choice")]
     for slot, parent, label, choice in zip(slots.tolist(), *columns, strict=True):
         fusion = batch.beams[slot // batch.slots].fusion
-        batch.fused.append(fusion.extend(batch.fused[parent], label, heard.item(choice), ilm.item(choice)))
+        row, column = divmod(choice, ilm.shape[1])
+        batch.fused.append(fusion.extend(batch.fused[parent], label, heard[row], ilm.item(row, column)))

@@ -29,7 +29,7 @@ class Shortlist(NamedTuple):
     its beam. Without fusion, any other label would give a candidate that is sure to be pruned.
     """
 
-    labels: Array  # [n, K]: the likeliest first, then the merging ones, which may repeat them, then NONE
+    labels: Array  # [n, K]: the likeliest first, then the merging ones, which may repeat them; NONE is a gap
     label_scores: Array  # [n, K]
     blank_scores: Array  # [n, blanks]
     duration_scores: Array  # [n, durations]
@@ -169,7 +169,7 @@ def _add_labels(
         for column in range(columns):
             label = shortlist.labels[row, column]
             if label == NONE:
-                break
+                continue
             label_score = shortlist.label_scores[row, column]
             gain = bonuses.gains[row, column]
             promise = bonuses.promises[row, column]

@@ -11,13 +11,21 @@ from torch import Tensor
 
 from asr.core.errors import InputError
 from asr.core.records import Hypothesis, Scores, Token
-from asr.decoding.fusion import SHORTLIST, Fused, Fusion, is_heard
+from asr.decoding.evidence import ctc_hears_speech
+from asr.decoding.fusion import LEAST_LOG_PROB, SHORTLIST, Fused, Fusion
+from asr.decoding.restricted import Restricted
 from asr.decoding.search import BEAM_LIMIT, Search, SearchModel, check_range
 from asr.decoding.transfers import Array, to_host
 
 # A prefix's log-probabilities come in pairs, with fusion and without.
 FUSED, MODEL = 0, 1
 IMPOSSIBLE = np.full(2, -np.inf)
+
+
+def _log_probs(model: SearchModel, logits: Tensor) -> Tensor:
+    """The logits were made before the search saw them, so a restriction is applied here."""
+    logits = logits.float()
+    return (model.restrict(logits) if isinstance(model, Restricted) else logits).log_softmax(1)
 
 
 @dataclass(slots=True)
@@ -44,7 +52,7 @@ class CtcGreedySearch(Search[CtcGreedyStream]):
     def advance(self, streams: Sequence[CtcGreedyStream], chunks: Sequence[Tensor]) -> None:
         if not streams:
             return
-        best = [chunk.float().log_softmax(1).max(1, keepdim=True) for chunk in chunks]
+        best = [_log_probs(self.model, chunk).max(1, keepdim=True) for chunk in chunks]
         log_probs, symbols = to_host(torch.cat([b.values for b in best]), torch.cat([b.indices for b in best]))
         decisions = zip(symbols[:, 0].astype(np.int64).tolist(), log_probs[:, 0].tolist(), strict=True)
         for stream, chunk in zip(streams, chunks, strict=True):
@@ -101,7 +109,7 @@ class CtcBeamSearch(Search[CtcBeamStream]):
     @torch.inference_mode()
     def advance(self, streams: Sequence[CtcBeamStream], chunks: Sequence[Tensor]) -> None:
         for stream, chunk in zip(streams, chunks, strict=True):
-            log_probs = chunk.float().log_softmax(1).cpu()
+            log_probs = _log_probs(self.model, chunk).cpu()
             count = max(self.width + 1, SHORTLIST if stream.fusion.scorers else 0)
             likeliest = log_probs[:, : self.blank].topk(min(count, self.blank)).indices.tolist()
             for row, labels in zip(log_probs.numpy(), likeliest, strict=True):
@@ -113,9 +121,10 @@ class CtcBeamSearch(Search[CtcBeamStream]):
         fusion = stream.fusion
         last_labels = [prefix.tokens[-1].label if prefix.tokens else self.blank for prefix in stream.beam.values()]
         # Only a likely label, or one that leads to another prefix in the beam, can survive.
-        labels = [label for label in dict.fromkeys([*likeliest, *last_labels]) if label != self.blank]
-        scores = log_probs[labels]
-        shortlist = list(zip(labels, scores.tolist(), is_heard(scores, log_probs[self.blank :]).tolist(), strict=True))
+        extra = [label for label in likeliest[self.width + 1 :] if log_probs[label] >= LEAST_LOG_PROB]
+        labels = [*likeliest[: self.width + 1], *extra, *last_labels]
+        shortlist = {label: float(log_probs[label]) for label in labels if label != self.blank}
+        heard = ctc_hears_speech(log_probs[self.blank])
 
         grown = {key: Prefix(prefix.tokens, prefix.fused, prefix.promise) for key, prefix in stream.beam.items()}
         for (key, prefix), last_label in zip(stream.beam.items(), last_labels, strict=True):
@@ -124,7 +133,7 @@ class CtcBeamSearch(Search[CtcBeamStream]):
             same.ends_in_blank = total + log_probs[self.blank] - (fusion.blank_penalty, 0)
             same.ends_in_label = np.logaddexp(same.ends_in_label, prefix.ends_in_label + log_probs[last_label])
 
-            for label, log_prob, heard in shortlist:
+            for label, log_prob in shortlist.items():
                 step = fusion.step(prefix.fused.states, label, heard)
                 before = prefix.ends_in_blank if label == last_label else total  # a repeat needs a blank between
                 arriving = before + np.array([log_prob + step.gain, log_prob])

@@ -5,17 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
 from asr.core.records import Scores
-from asr.decoding.transfers import Array
 
-SHORTLIST = 32  # how many of the model's likeliest labels the scorers judge
+# Scorers judge the model's SHORTLIST likeliest labels, apart from those that it all but rules out.
+SHORTLIST = 32
+LEAST_LOG_PROB = -14.0
 REMEMBERED_STEPS = 1 << 16
-
-# A label is heard if the blank is no likelier than the first of these, and the label at least as likely as the second.
-MOST_BLANK = 0.5
-LEAST_LABEL = 1e-6
 
 States = tuple[Hashable, ...]  # one for each scorer
 
@@ -26,7 +21,7 @@ class Scorer(Protocol):
     start: Any
 
     def step(self, state: Any, label: int, heard: bool) -> tuple[float, Any]:
-        """What `label` gains for good, and the next state. `heard` says whether the audio supports the label."""
+        """What `label` gains for good, and the next state. `heard` says whether the model hears speech there."""
 
     def promise(self, state: Any) -> float:
         """The credit for a word or phrase in progress. It keeps a hypothesis in the beam, and is no part of a score."""
@@ -51,15 +46,6 @@ class Fused(NamedTuple):
     totals: tuple[float, ...]  # each scorer's weighted gains so far
     ilm: float = 0.0
     length: float = 0.0
-
-
-def is_heard(label_scores: Array, blank_scores: Array) -> Array:
-    """Which labels [..., K] the audio supports, given the blanks [..., blanks] beside them. Both are log-probabilities.
-
-    Scorers reward only those. So they can change what the model writes, but not make it write where it hears nothing.
-    """
-    hears_something = np.exp(blank_scores).sum(-1, keepdims=True) <= MOST_BLANK
-    return hears_something & (label_scores >= np.log(LEAST_LABEL))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from asr.core.ranks import from_all_ranks, rank_and_count
 from asr.core.records import Transcript, Utterance
 from asr.data.corpus import Corpus
 from asr.evaluation.provenance import open_one_version, overlap_with_training
+from asr.evaluation.tuning import Weights, as_overrides, tune
 from asr.inference.formats import as_record
 from asr.inference.recognizer import Recognizer
 from asr.scoring import Score, score
@@ -24,6 +25,7 @@ from asr.scoring.delay import emission_delay, read_ctm
 from asr.scoring.report import write_report
 from asr.scoring.results import RESULTS, claim_results, read_results
 from asr.scoring.transcripts import write_transcripts
+from asr.settings.compose import given_keys
 from asr.store import model_input
 
 log = logging.getLogger(__name__)
@@ -42,6 +44,7 @@ class Evaluation:
     normaliser: str
     times: Path | None
     replace: bool = False
+    tune: str | None = None  # the split on which the fusion weights are chosen first
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,11 @@ def evaluate(rank: int, job: Evaluation) -> dict[str, Any]:
     times = {name: read_ctm(job.times, [u.id for u in split if u.text]) for name, split in splits.items() if job.times}
     on_gpus = rank_and_count()[1] > 1 and pick_device(job.device).type == "cuda"
     recognizer, version = open_one_version(job.model, job.overrides, f"cuda:{rank}" if on_gpus else job.device)
+    tuned = None
+    if job.tune:
+        weights = _tuned_weights(recognizer, corpus.read(job.tune), job)
+        recognizer = recognizer.with_weights(weights)
+        tuned = {"split": job.tune, "weights": weights}
 
     decoded = {}
     for split, utterances in splits.items():
@@ -111,6 +119,7 @@ def evaluate(rank: int, job: Evaluation) -> dict[str, Any]:
             "checkpoint": str(version.checkpoint) if version.checkpoint else None,
             "step": version.step,
             "decoder": recognizer.decoder,
+            "tuned": tuned,
             "merge": recognizer.search.merge,
             **asdict(recognizer.options),
             "device": str(recognizer.network.device),
@@ -121,6 +130,11 @@ def evaluate(rank: int, job: Evaluation) -> dict[str, Any]:
             entry["delay_ms"] = emission_delay(times[split], words) | {"reference": str(job.times)}
         at_step = f" at step {version.step:,}" if version.step else ""
         notes = [f"Model {job.model}{at_step}, decoded with {' '.join(job.overrides) or 'the default settings'}."]
+        if tuned:
+            notes.append(f"Tuning on {job.tune} chose {as_overrides(weights)}.")
+        if split == job.tune:
+            notes.append(f"The weights were tuned on {split} itself, so its WER is too low for other speech.")
+            log.warning(notes[-1])
         if info.utterances != info.expected_utterances:
             sizes = f"{info.utterances:,} utterances, where the whole split has {info.expected_utterances:,}"
             notes.append(f"{split} has {sizes}: its WER cannot be compared with published ones.")
@@ -135,6 +149,18 @@ def evaluate(rank: int, job: Evaluation) -> dict[str, Any]:
             earlier = read_results(job.out) if (job.out / RESULTS).exists() else {}
             write_json(scratch / RESULTS, {"splits": earlier | entries})
     return entries
+
+
+def _tuned_weights(recognizer: Recognizer, utterances: Sequence[Utterance], job: Evaluation) -> Weights:
+    """Every rank gets all transcripts, so they all choose alike."""
+    references = {utterance.id: utterance.text for utterance in utterances}
+    labels = iter([job.tune])  # only the first pass, which encodes, shows its progress
+
+    def error_rate(trial: Recognizer) -> float:
+        transcripts = transcripts_for(trial, utterances, next(labels, None))
+        return score(references, {key: result.text for key, result in transcripts.items()}, job.normaliser).wer
+
+    return tune(recognizer, error_rate, given_keys(job.overrides))
 
 
 def _write_split(folder: Path, split: str, results: _Decoded) -> None:

@@ -1,48 +1,92 @@
 """conf/decode.yaml as objects: the search with its scorers, and how the encoder runs."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from asr.core.errors import InputError
-from asr.decoding import Fusion, Search, SearchModel
+from asr.decoding import Fusion, Restricted, Search, SearchModel
+from asr.decoding.fusion import Scorer
 from asr.lm.hotwords import Hotwords, read_hotwords
-from asr.lm.ngram import load_scorer
+from asr.lm.scorers import load_scorer
 from asr.settings.compose import instantiate
+from asr.text.scripts import labels_outside
 from asr.text.tokenizer import Tokenizer
-
-WEIGHTS = ("lm_weight", "hotword_weight", "ilm_weight", "blank_penalty", "length_bonus")
 
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of conf/decode.yaml, apart from the `decoder` group."""
+
     nbest: int = 1
     precision: str = "float32"
     chunk_ms: int | None = None
     cache_dir: str | None = None
+    language: str | None = None
 
     def __post_init__(self) -> None:
         if self.precision not in ("float32", "bfloat16"):
             raise InputError(f"precision is float32 or bfloat16, got {self.precision}")
 
 
-def build_search(decoder: dict[str, Any], model: SearchModel, tokenizer: Tokenizer) -> tuple[Search, Fusion | None]:
-    """A search that fuses nothing has no `Fusion`."""
-    if "lm" not in decoder:
-        return instantiate(decoder, _partial_=True)(model=model), None
-    own = {key: value for key, value in decoder.items() if key not in (*WEIGHTS, "lm", "hotwords")}
-    for key in WEIGHTS:
-        if not (isinstance(decoder[key], int | float) and math.isfinite(decoder[key])):
-            raise InputError(f"decoder.{key} must be a finite number, got {decoder[key]}")
-    scorers: dict[str, Any] = {}
-    if decoder["lm"] and decoder["lm_weight"]:
-        scorers["lm"] = load_scorer(Path(decoder["lm"]), tokenizer), decoder["lm_weight"]
-    if decoder["hotwords"]:
-        phrases = read_hotwords(Path(decoder["hotwords"]))
-        try:
-            scorers["hotwords"] = Hotwords(phrases, tokenizer), decoder["hotword_weight"]
-        except InputError as error:
-            raise InputError(f"{decoder['hotwords']}: {error}") from None
-    fusion = Fusion(scorers, decoder["ilm_weight"], decoder["blank_penalty"], decoder["length_bonus"])
-    return instantiate(own, _partial_=True)(model=model, fusion=fusion), fusion
+@dataclass(frozen=True)
+class FusionSettings:
+    """The keys of conf/decoder/base.yaml that say what a beam search adds to the model's score."""
+
+    lm: str | None
+    lm_weight: float
+    ilm_weight: float
+    hotwords: str | None
+    hotword_weight: float
+    blank_penalty: float
+    length_bonus: float
+
+    def __post_init__(self) -> None:
+        for key in (field.name for field in fields(self) if field.type is float):
+            value = getattr(self, key)
+            if not (isinstance(value, int | float) and math.isfinite(value)):
+                raise InputError(f"decoder.{key} must be a finite number, got {value}")
+
+    def build(self, tokenizer: Tokenizer, earlier: Fusion | None = None) -> Fusion:
+        """Files are read, unless their scorers are in `earlier`, a fusion of the same files with other weights."""
+        loaded = {name: scorer for name, (scorer, _) in earlier.scorers.items()} if earlier else {}
+        scorers: dict[str, tuple[Scorer, float]] = {}
+        if self.lm and self.lm_weight:
+            scorers["lm"] = loaded.get("lm") or load_scorer(Path(self.lm), tokenizer), self.lm_weight
+        if self.hotwords:
+            hotwords = loaded.get("hotwords") or _load_hotwords(Path(self.hotwords), tokenizer)
+            scorers["hotwords"] = hotwords, self.hotword_weight
+        return Fusion(
+            scorers, ilm_weight=self.ilm_weight, blank_penalty=self.blank_penalty, length_bonus=self.length_bonus
+        )
+
+
+def build_search(
+    decoder: Mapping[str, Any],
+    model: SearchModel,
+    tokenizer: Tokenizer,
+    language: str | None = None,
+    earlier: Fusion | None = None,
+) -> tuple[Search, Fusion | None]:
+    """The search that `decoder`, a file of conf/decoder as plain values, names. A greedy one has no `Fusion`.
+
+    `earlier` is as for `FusionSettings.build`.
+    """
+    if language is not None:
+        model = Restricted(model, labels_outside(tokenizer, language))
+    arguments = dict(decoder)
+    if "lm" not in arguments:
+        return instantiate(arguments, _partial_=True)(model=model), None
+    settings = FusionSettings(**{field.name: arguments.pop(field.name) for field in fields(FusionSettings)})
+    fusion = settings.build(tokenizer, earlier)
+    return instantiate(arguments, _partial_=True)(model=model, fusion=fusion), fusion
+
+
+def _load_hotwords(path: Path, tokenizer: Tokenizer) -> Hotwords:
+    phrases = read_hotwords(path)
+    try:
+        return Hotwords(phrases, tokenizer)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

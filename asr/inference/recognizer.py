@@ -1,7 +1,8 @@
 """Audio in, transcripts out."""
 
+import copy
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import repeat
@@ -50,7 +51,7 @@ class Recognizer:
         self.decoder = decoder
         if decoder.get("max_symbols", 1) is None:
             self.decoder = decoder | {"max_symbols": _usual_max_symbols(network, tokenizer)}
-        self.search, self.fusion = build_search(self.decoder, network, tokenizer)
+        self.search, self.fusion = build_search(self.decoder, network, tokenizer, self.options.language)
         self.frame_seconds = HOP * network.subsampling / SAMPLE_RATE
         self._check_nbest(self.options.nbest)
         if self.options.chunk_ms is not None and self.chunk_encoder and self.options.cache_dir:
@@ -110,6 +111,16 @@ class Recognizer:
         """Recognise what these streams have been fed, in batches. Their `read` then only collects it."""
         with self._turn:
             self._streams.advance(streams)
+
+    def with_weights(self, weights: Mapping[str, float]) -> "Recognizer":
+        """The same recogniser with other fusion weights, such as ``{"lm_weight": 0.2}``. Nothing is loaded again."""
+        other = copy.copy(self)
+        other.decoder = {**self.decoder, **weights}
+        other.search, other.fusion = build_search(
+            other.decoder, self.network, self.tokenizer, self.options.language, earlier=self.fusion
+        )
+        vars(other).pop("_streams", None)  # they hold the earlier search
+        return other
 
     @property
     def right_context_ms(self) -> float:
@@ -173,7 +184,11 @@ def open_recognizer(model: Path, overrides: Sequence[str] = (), device: str | No
     config = compose("decode", overrides)
     decoder = plain(config.decoder)
     options = Options(
-        nbest=config.nbest, precision=config.precision, chunk_ms=config.chunk_ms, cache_dir=config.cache.dir
+        nbest=config.nbest,
+        precision=config.precision,
+        chunk_ms=config.chunk_ms,
+        cache_dir=config.cache.dir,
+        language=config.language,
     )
     if not is_exported(model):
         stored = open_model(model)

@@ -59,6 +59,8 @@ def build_arpa(text: Path, out: Path, order: int | None, tokenizer: Tokenizer | 
 def _read_units(text: Path, tokenizer: Tokenizer | None) -> tuple[list[str], Indices]:
     """The vocabulary, and all sentences end to end as indices into it, each between BEGIN and END."""
     lines = re.sub(f"{BEGIN}|{END}", " ", read_text(text)).split("\n")
+    if tokenizer and tokenizer.needs_lower_case(lines):
+        lines = [line.lower() for line in lines]
     indices = {BEGIN: BEGIN_INDEX, END: END_INDEX, UNKNOWN: 2}
     units = array("i")
     for first in range(0, len(lines), LINES_AT_ONCE):

@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from asr.core.errors import InputError
 from asr.core.files import read_text
 from asr.core.spreadsheets import HEADER_WITHIN
 from asr.core.workbooks import is_workbook, read_workbook
-from asr.lm.spelling import spell, spell_pieces
+from asr.lm.spelling import Speller, spell
 from asr.text.tokenizer import Tokenizer
 
 MAX_PHRASES, MAX_CHARACTERS = 100_000, 200
@@ -18,65 +19,80 @@ KEPT = "'&%#@"
 HEADER = re.compile(r"(hot ?|key ?)?(words?|phrases?|terms?)", re.IGNORECASE)
 NO_PHRASE = re.compile(r"#( |$)|sep=.?$|```")  # a comment, Excel's note of its separator, or a code fence
 
-State = tuple[str | None, int]
+
+class Match(NamedTuple):
+    """How the end of a hypothesis stands to the phrases."""
+
+    text: str | None = ""  # its last words, if a phrase starts so; None inside a word that can start no phrase
+    earned: int = 0  # a bit for each character of `text` that a whole phrase has already been paid for
+    pending: bytes = b""  # of a character
 
 
 class Hotwords:
     """One point for each character of a whole match, in any letter case. No character is paid twice.
 
-    A match is paid as it grows, so that it stays in the beam, and the advance is withdrawn if it fails. The state
-    is the text that may still become a phrase, None inside a word that cannot, and a bit for each of its characters
-    that a finished match has earned.
+    A match in progress has only a promise of its points. It fails at a word whose start the model did not hear.
     """
 
-    start: State = "", 0
+    start = Match()
 
     def __init__(self, phrases: Iterable[str], tokenizer: Tokenizer) -> None:
-        self.pieces, alphabet = _spelling(tokenizer)
+        self.speller = _speller(tokenizer)
         self.phrases: set[str] = set()
+        kept = [mark for mark in KEPT if self.speller.can_write(mark)]
         for given in [phrases] if isinstance(phrases, str) else phrases:
-            phrase = " ".join(spell(given, str.casefold, alphabet).split())
-            if missing := set(phrase) - alphabet:
+            phrase = " ".join(spell(given, str.casefold, kept).split())
+            if missing := [character for character in phrase if not self.speller.can_write(character)]:
                 raise InputError(f"the model cannot write the '{min(missing)}' of the hotword '{given}'")
             if len(phrase) > MAX_CHARACTERS or len(self.phrases) == MAX_PHRASES:
                 raise InputError(
                     f"'{given[:40]}' passes the limit of {MAX_PHRASES:,} hotwords of {MAX_CHARACTERS} characters"
                 )
-            self.phrases |= {phrase} - {""}
+            if phrase:
+                self.phrases.add(phrase)
         self.prefixes = {phrase[:end] for phrase in self.phrases for end in range(len(phrase) + 1)} | {""}
 
-    def step(self, state: State, label: int, heard: bool) -> tuple[float, State]:
-        return self._read(state, self.pieces[label])
+    def step(self, state: Match, label: int, heard: bool) -> tuple[float, Match]:
+        characters, pending = self.speller.read(state.pending, label)
+        text, earned, _ = state
+        points = 0
+        for character in characters:
+            if text is None:
+                text = "" if character == " " else None  # the next word may start a phrase
+            elif character != " ":
+                goes_on = heard or not _is_between_words(text)
+                text, earned = self._trimmed(text + character, earned) if goes_on else (None, 0)
+            elif not _is_between_words(text):
+                now_earned = self._earned_at_word_end(text, earned)
+                points += now_earned.bit_count() - earned.bit_count()
+                text, earned = self._trimmed(text + " ", now_earned)
+        return points, Match(text, earned, pending)
 
-    def promise(self, state: object) -> float:
-        return 0.0
+    def promise(self, state: Match) -> float:
+        return len(state.text.rstrip()) - state.earned.bit_count() if state.text else 0
 
-    def finish(self, state: State) -> float:
-        gain, after = self._read(state, " ")
-        return gain - _advance(*after)
+    def finish(self, state: Match) -> float:
+        return self._earned_at_word_end(state.text or "", state.earned).bit_count() - state.earned.bit_count()
 
-    def _read(self, state: State, text: str) -> tuple[float, State]:
-        (live, earned), gain = state, -_advance(*state)
-        for character in text:
-            if live is None:
-                live = "" if character == " " else None
-                continue
-            if character == " ":
-                if live[-1:] in ("", " "):
-                    continue
-                for first in _word_starts(live):
-                    if live[first:] in self.phrases:
-                        new = ((1 << len(live)) - (1 << first)) & ~earned
-                        gain, earned = gain + new.bit_count(), earned | new
-            live += character
-            if live not in self.prefixes:  # a phrase may still start at a later word
-                rest = next((first for first in _word_starts(live) if live[first:] in self.prefixes), None)
-                live, earned = (None, 0) if rest is None else (live[rest:], earned >> rest)
-        return gain + _advance(live, earned), (live, earned)
+    def _earned_at_word_end(self, text: str, earned: int) -> int:
+        """`earned`, with the characters of every phrase that ends where `text` does."""
+        for first in _word_starts(text):
+            if text[first:] in self.phrases:
+                earned |= (1 << len(text)) - (1 << first)
+        return earned
+
+    def _trimmed(self, text: str, earned: int) -> tuple[str | None, int]:
+        """`text` and its bits from the first word at which a phrase can still start, or None if there is none."""
+        if text in self.prefixes:
+            return text, earned
+        for first in _word_starts(text):
+            if text[first:] in self.prefixes:
+                return text[first:], earned >> first
+        return None, 0
 
 
-def _advance(live: str | None, earned: int) -> int:
-    return len(live.rstrip()) - earned.bit_count() if live else 0
+def _is_between_words(text: str) -> bool:
+    return not text or text.endswith(" ")
 
 
 def _word_starts(text: str) -> list[int]:
@@ -84,9 +100,8 @@ def _word_starts(text: str) -> list[int]:
 
 
 @lru_cache(4)
-def _spelling(tokenizer: Tokenizer) -> tuple[list[str], set[str]]:
-    pieces = spell_pieces(tokenizer, str.casefold, KEPT)
-    return pieces, {" ", *"".join(piece for label, piece in enumerate(pieces) if label != tokenizer.unknown)}
+def _speller(tokenizer: Tokenizer) -> Speller:
+    return Speller(tokenizer, str.casefold, KEPT)
 
 
 def read_hotwords(path: Path) -> list[str]:

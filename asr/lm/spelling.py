@@ -1,5 +1,6 @@
 """Scorers that know words see a hypothesis as text, so that it does not matter how it is split into pieces."""
 
+import codecs
 import unicodedata
 from collections.abc import Callable, Container
 
@@ -13,5 +14,23 @@ def spell(text: str, fit_case: Callable[[str], str], kept: Container[str]) -> st
     return text.translate({ord(character): " " for character in boundaries})
 
 
-def spell_pieces(tokenizer: Tokenizer, fit_case: Callable[[str], str], kept: Container[str]) -> list[str]:
-    return [spell(piece, fit_case, kept) for piece in tokenizer.pieces]
+class Speller:
+    """Turns labels into text, one at a time, as `spell` writes it."""
+
+    def __init__(self, tokenizer: Tokenizer, fit_case: Callable[[str], str], kept: Container[str]) -> None:
+        self._fit_case = fit_case
+        self._kept = kept
+        self._bytes = {label: tokenizer.utf8[label] for label in tokenizer.byte_labels}
+        self._texts = [spell(utf8.decode(errors="ignore"), fit_case, kept) for utf8 in tokenizer.utf8]
+        self._alphabet = {" ", *"".join(self._texts)}
+
+    def can_write(self, character: str) -> bool:
+        return bool(self._bytes) or character in self._alphabet
+
+    def read(self, pending: bytes, label: int) -> tuple[str, bytes]:
+        """The text that `label` adds. Byte pieces are `pending` until they make a character; the rest is returned."""
+        if label not in self._bytes:
+            return self._texts[label], b""
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
+        text = decoder.decode(pending + self._bytes[label])
+        return spell(text, self._fit_case, self._kept), decoder.getstate()[0]

@@ -319,6 +319,7 @@ class Cache:
 class Decode:
     decoder: Decoder
     nbest: Annotated[int, whole(1, MAX_BEAM)]
+    language: Text | None
     precision: Annotated[str, one_of("float32", "bfloat16")]
     chunk_ms: Count | None
     cache: Cache

@@ -19,6 +19,7 @@ from asr.core.records import Token, Word
 WORD_START, APOSTROPHES = "\u2581", "'\u2019"
 SPOKEN_MARKS = "%\u2030&@#\u00a7"  # Unicode files them under punctuation, but each is read out as a word
 NUMBER_MARK = re.compile(r"(?<=\d)[.,:/](?=\d)|(?<!\S)-(?=\d)")  # without it, 3.5 or -5 would be another number
+SPECIAL_SYMBOL = re.compile(f"{WORD_START}?<.+>")
 TRAINING_CHARACTERS = 3_000_000  # more text changes a vocabulary of this size little, and takes minutes
 
 
@@ -86,8 +87,10 @@ class Tokenizer:
         return [piece.startswith(WORD_START) for piece in self.pieces]
 
     @cached_property
-    def _is_spoken(self) -> list[bool]:
-        return [any(map(str.isalnum, piece)) for piece in self.pieces]
+    def is_spoken(self) -> list[bool]:
+        """For each label, whether it writes a letter or a digit, or a byte of one."""
+        texts = [utf8.decode("utf-8", "ignore") for utf8 in self.utf8]
+        return [any(map(str.isalnum, text)) or label in self.byte_labels for label, text in enumerate(texts)]
 
     @cached_property
     def _description(self) -> Any:
@@ -117,12 +120,23 @@ class Tokenizer:
         }
 
     @cached_property
-    def _bytes(self) -> list[bytes]:
-        """Each label's UTF-8. A byte-fallback piece, such as <0xC3>, holds part of a character."""
-        return [
-            bytes.fromhex(piece[3:-1]) if self._model.is_byte(label) else piece.encode()
-            for label, piece in enumerate(self.pieces)
-        ]
+    def byte_labels(self) -> frozenset[int]:
+        """The byte-fallback pieces, such as <0xC3>. Each holds part of a character."""
+        return frozenset(filter(self._model.is_byte, range(self.size)))
+
+    @cached_property
+    def utf8(self) -> list[bytes]:
+        """What each label writes. A special piece writes nothing: <unk>, control pieces, and symbols such as <|en|>."""
+        tags = {symbol for symbol in self._symbols if not SPECIAL_SYMBOL.fullmatch(symbol)}  # such as [noise]
+        written = []
+        for label, piece in enumerate(self.pieces):
+            if label in self.byte_labels:
+                written.append(bytes.fromhex(piece[3:-1]))
+            elif piece in self._text_pieces or piece in tags:
+                written.append(piece.encode())
+            else:
+                written.append(b"")
+        return written
 
     @property
     def is_characters(self) -> bool:
@@ -192,14 +206,14 @@ class Tokenizer:
 
     def _join(self, tokens: Sequence[Token]) -> str:
         """Bytes that make no character are left out."""
-        return b"".join([self._bytes[token.label] for token in tokens]).decode(errors="ignore").replace(WORD_START, "")
+        return b"".join([self.utf8[token.label] for token in tokens]).decode(errors="ignore").replace(WORD_START, "")
 
     def text(self, tokens: Sequence[Token]) -> str:
         return " ".join(word.word for word in self.words(tokens, 0.0, 0.0))
 
     def word(self, text: str, tokens: Sequence[Token], frame_seconds: float, seconds: float) -> Word:
         """Word-start marks and punctuation are often written in a pause, so they do not time the word."""
-        spoken = [token for token in tokens if self._is_spoken[token.label]] or tokens
+        spoken = [token for token in tokens if self.is_spoken[token.label]] or tokens
         frames = spoken[0].start, spoken[-1].end, spoken[-1].start + 1
         start, end, written = [min(round(frame * frame_seconds, 3), seconds) for frame in frames]
         return Word(text, start, end, round(math.exp(min([token.log_prob for token in spoken])), 4), written)

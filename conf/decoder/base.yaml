@@ -4,6 +4,6 @@ lm: null # an ARPA file, over words or over this model's pieces
 lm_weight: 0.3
 ilm_weight: 0.0 # subtracts a HAT model's internal LM
 hotwords: null # a file with one word or phrase a line
-hotword_weight: 1.0 # nats per character
+hotword_weight: 1.5 # nats per character
 blank_penalty: 0.0 # nats per blank
 length_bonus: 0.0 # nats per label

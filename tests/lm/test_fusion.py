@@ -10,6 +10,7 @@ import pytest
 import soundfile
 import torch
 from fake_models import RandomModel, every_topology
+from foreign_tokenizers import foreign
 from tones import speak
 
 import asr
@@ -17,7 +18,8 @@ from asr.core.topology import Topology
 from asr.decoding import BeamSearch, CtcBeamSearch, Fusion
 from asr.lm.estimate import build_arpa
 from asr.lm.hotwords import Hotwords, read_hotwords
-from asr.lm.ngram import NGram, load_scorer
+from asr.lm.ngram import NGram
+from asr.lm.scorers import load_scorer
 from asr.text.tokenizer import Tokenizer
 
 RNG = random.Random(0)
@@ -26,10 +28,10 @@ SENTENCES = [" ".join(RNG.choices(WORDS, [30, 20, 9, 5, 4, 2, 1, 1], k=RNG.randi
 TOKENIZER = Tokenizer.train([*SENTENCES, "AB, BA. Z"], "bpe", 24)
 
 
-def whole(scorer, text):
+def whole(scorer, text, tokenizer=TOKENIZER, heard=True):
     state, total = scorer.start, 0.0
-    for label in TOKENIZER.encode([text])[0]:
-        gain, state = scorer.step(state, label, True)
+    for label in tokenizer.encode([text])[0]:
+        gain, state = scorer.step(state, label, heard)
         total += gain
     return total + scorer.finish(state)
 
@@ -134,18 +136,57 @@ def test_lower_orders_count_contexts_and_not_occurrences(tmp_path):
     assert model.score((), "cat") > model.score((), "francisco")
 
 
-def test_word_and_piece_lms_give_a_sentence_its_probability(tmp_path):
+def earned(arpa_model, words, over_words):
+    """The rule for an LM's score, on the arpa package's probabilities. Each word is a list of the LM's units."""
+    history, total = ["<s>"], 0.0
+    for units in words:
+        word_total = 0.0
+        for unit in units:
+            is_known = unit in arpa_model.vocabulary()
+            history.append(unit if is_known else "<unk>")
+            word_total += (arpa_model.log_p(tuple(history[-3:])) - arpa_model.log_p(history[-1])) * math.log(10)
+            if over_words:
+                word_total += 0.25 * (len(unit) + 1) if is_known else -math.inf
+            elif is_known:
+                word_total += 0.25 * len(unit)
+        total += max(word_total, 0)
+    return total
+
+
+@pytest.mark.parametrize("text", ["AB, bab it's BA.", "a abababab ab", "b b b b ba café", "ab Z a"])
+def test_a_word_earns_what_its_context_adds_and_never_loses(tmp_path, text):
     (theirs,) = arpa.loadf(path := built(tmp_path, 3), encoding="utf-8")
     with gzip.open(tmp_path / "upper.arpa.gz", "wt", encoding="utf-8") as file:
         file.write(re.sub(r"(?<=[\t ])[abic][^\s]*", lambda word: word[0].upper(), path.read_text("utf-8")))
+    words = [[word] for word in re.sub("[,.]", "", text.lower()).split()]
     for scorer in (load_scorer(path, TOKENIZER), load_scorer(tmp_path / "upper.arpa.gz", TOKENIZER)):
-        assert whole(scorer, "AB, bab it's BA.") == pytest.approx(theirs.log_s("ab bab it's ba") * math.log(10))
-        assert whole(scorer, "abababab") < whole(scorer, "ab ab ab ab")
+        assert 0 < whole(scorer, text) == pytest.approx(earned(theirs, words, over_words=True))
+        assert whole(scorer, text, heard=False) == pytest.approx(0) == whole(scorer, "")
+
+
+def test_an_lm_over_pieces_pays_by_the_word_too_and_passes_over_punctuation_that_it_lacks(tmp_path):
     (theirs,) = arpa.loadf(path := built(tmp_path, 3, TOKENIZER), encoding="utf-8")
-    pieces = [TOKENIZER.pieces[label] for label in TOKENIZER.encode(["bab café"])[0]]
-    assert whole(load_scorer(path, TOKENIZER), "bab café") == pytest.approx(theirs.log_s(pieces) * math.log(10))
+    scorer, text = load_scorer(path, TOKENIZER), "bab café abZ bbbab ab"
+    words = [[TOKENIZER.pieces[label] for label in labels] for labels in TOKENIZER.encode(text.split())]
+    assert 0 < whole(scorer, text) == pytest.approx(earned(theirs, words, over_words=False))
+    assert whole(scorer, "bab, ab.") == pytest.approx(whole(scorer, "bab ab"))
+    assert whole(scorer, text, heard=False) == 0
     with pytest.raises(asr.InputError, match="pieces of another tokenizer"):
         load_scorer(path, Tokenizer.train(["xyz"], "char", 9))
+
+
+def test_text_in_capitals_gives_a_cased_model_an_lm_in_lower_case(tmp_path):
+    expected = built(tmp_path, 2, TOKENIZER).read_bytes()
+    assert built(tmp_path, 2, TOKENIZER, [text.upper() for text in SENTENCES]).read_bytes() == expected
+
+
+def test_scorers_spell_characters_that_come_as_bytes(tmp_path):
+    tokenizer = foreign(["a ab abb b ba bab it's caf"], vocab_size=300, byte_fallback=True)
+    assert whole(Hotwords(["Café", "音 a"], tokenizer), "ab café 音 a cafè", tokenizer) == 7
+    path = built(tmp_path, 3, sentences=["ab café", "a b"] * 9)
+    expected = whole(load_scorer(path, TOKENIZER), "ab café")
+    scorer = load_scorer(path, tokenizer)
+    assert whole(scorer, "ab cafè", tokenizer) < whole(scorer, "ab café", tokenizer) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +228,7 @@ def test_building_an_lm_takes_under_100_bytes_for_each_byte_of_text(tmp_path):
     assert peak < 100 * (tmp_path / "text.txt").stat().st_size
 
 
-def test_case_26_a_hotword_is_paid_once_and_a_partial_match_is_withdrawn():
+def test_a_hotword_is_paid_once_and_a_partial_match_is_withdrawn():
     scorer = Hotwords(["bab", "Ab ba"], TOKENIZER)
     paid = [whole(scorer, text) for text in ("bab", "a bab, bab.", "ba", "babb", "abab", "AB BA", "ab b", "ab ab ba")]
     assert paid == [3, 6, 0, 0, 0, 5, 0, 5]
@@ -219,7 +260,7 @@ def test_hotword_files_as_people_save_them(tmp_path, saved):
     assert Hotwords(read_hotwords(tmp_path / "list.txt"), TOKENIZER).phrases == {"ab ba", "café"}
 
 
-def test_case_26_silence_has_no_words_and_an_lm_at_weight_0_changes_nothing(tmp_path, trained, asr_command):
+def test_silence_has_no_words_and_an_lm_at_weight_0_changes_nothing(tmp_path, trained, asr_command):
     (tmp_path / "text.txt").write_text("do do do\n" * 9)
     asr_command("lm", tmp_path / "text.txt", tmp_path / "do, only.arpa", "--model", trained)
     clips, beam = [speak("RE MI"), np.r_[speak(""), np.zeros(32_000)]], ["decoder=modified_beam", "nbest=3"]
@@ -227,8 +268,10 @@ def test_case_26_silence_has_no_words_and_an_lm_at_weight_0_changes_nothing(tmp_
     found = asr.load(trained, beam).transcribe(clips)
     assert [result.text for result in found] == ["RE MI", ""]
     assert asr.load(trained, [*with_lm, "decoder.lm_weight=0"]).transcribe(clips) == found
-    forced = asr.load(trained, [*with_lm, "decoder.lm_weight=9"]).transcribe(clips)[0]
-    assert "RE" not in forced.text and forced.scores.lm < 0
+    (tmp_path / "text.txt").write_text("re mi\n" * 9)
+    asr_command("lm", tmp_path / "text.txt", tmp_path / "do, only.arpa", "--model", trained)
+    speech, silence = asr.load(trained, [*with_lm, "decoder.lm_weight=2"]).transcribe(clips)
+    assert speech.scores.lm > 0 and silence.text == ""
 
 
 def test_hotwords_reach_the_search_from_a_file_and_from_python(tmp_path, trained, asr_command):

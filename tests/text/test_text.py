@@ -1,24 +1,15 @@
 """Tokenizers that others made, and text that a vocabulary lacks."""
 
-import io
 import pickle
 
 import pytest
-import sentencepiece
+from foreign_tokenizers import foreign
 from tones import PITCHES, speak, train_arguments
 
 import asr
 from asr.core.records import Token
 from asr.export.sherpa import open_in_sherpa, sherpa_texts
 from asr.text.tokenizer import Tokenizer
-
-
-def foreign(texts, **options):
-    proto = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(texts), model_writer=proto, hard_vocab_limit=False, minloglevel=2, **options
-    )
-    return Tokenizer(proto.getvalue())
 
 
 def like_icefall(*symbols):
@@ -44,6 +35,14 @@ def test_byte_pieces_decode_to_their_characters():
     assert round_trip(tokenizer, "Do ré 音 5%") == "do ré 音 5%"
     half = tokenizer.encode(["do é"])[0][:-1]
     assert tokenizer.text([Token(label, 0, 1, 0.0) for label in half]) == "do"
+
+
+def test_no_special_piece_reaches_the_text():
+    for tokenizer in (like_icefall("<|en|>"), foreign(list(PITCHES), vocab_size=30)):
+        special = [label for label, piece in enumerate(tokenizer.pieces) if piece.startswith("<")]
+        do, re = tokenizer.encode(["DO", "RE"])
+        tokens = [Token(label, 0, 1, 0.0) for label in (*special, *do, *special, *re, *special)]
+        assert len(special) >= 3 and tokenizer.text(tokens) == "DO RE"
 
 
 def test_a_tokenizer_in_use_can_be_sent_to_another_process():

@@ -25,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--splits", type=comma_separated, help="comma-separated (default: those whose name starts with 'test')"
     )
     parser.add_argument("--out", type=Path, required=True, help="folder for results.json and the transcripts")
+    parser.add_argument("--tune", metavar="SPLIT", help="first choose a beam search's weights on this dev split")
     add_device(parser)
     parser.add_argument(
         "--devices", type=int, default=1, metavar="N", help="share the work among N GPUs or CPU processes"
@@ -41,6 +42,8 @@ def run(arguments: Namespace) -> None:
     test_splits = [name for name in corpus.splits if name.startswith("test")]
     splits = arguments.splits or test_splits or ["test"]
     corpus.require(*splits)
+    if arguments.tune:
+        corpus.require(arguments.tune)
 
     # These load PyTorch, so they wait until the splits are known to exist.
     from asr.core.ranks import on_every_rank
@@ -57,6 +60,7 @@ def run(arguments: Namespace) -> None:
         normaliser=arguments.normaliser,
         times=arguments.times,
         replace=arguments.replace,
+        tune=arguments.tune,
     )
     results = on_every_rank(arguments.devices, evaluate, job)
     if results:  # only the first rank has them
