@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from asr.core.errors import InputError
+from asr.core.trust import trusting
 
 if TYPE_CHECKING:
     from asr.inference import Recognizer
@@ -17,14 +18,18 @@ if TYPE_CHECKING:
 __all__ = ["InputError", "load"]
 
 
-def load(model: str | PathLike[str], overrides: Sequence[str] = (), device: str | None = None) -> Recognizer:
+def load(
+    model: str | PathLike[str], overrides: Sequence[str] = (), device: str | None = None, trust: Sequence[str] = ()
+) -> Recognizer:
     """Open a run folder, checkpoint, model folder, exported folder or Hugging Face id.
 
     `overrides` choose the search, as on the command line: ``["decoder=modified_beam", "decoder.beam=8"]``.
+    `trust` names the modules of your own whose classes the model may use.
     """
     from asr.inference import open_recognizer
 
-    return open_recognizer(Path(model), overrides, device)
+    with trusting(trust):
+        return open_recognizer(Path(model), overrides, device)
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -63,9 +63,9 @@ class CountingSearch(GreedySearch):
     def window(self, streams: int) -> int:
         return 1
 
-    def decide(self, batch: Any, due: Any, symbols: Any, *rest: Any) -> int:
-        self.calls += len(symbols)
-        return super().decide(batch, due, symbols, *rest)
+    def decide(self, batch: Any, scored: Any) -> None:
+        self.calls += len(scored.symbols)
+        super().decide(batch, scored)
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from asr.cli.parser import parse
 from asr.core.errors import InputError
+from asr.core.trust import trusting
 
 INTERRUPTED = 130  # the exit statuses that a shell gives for SIGINT and SIGPIPE
 BROKEN_PIPE = 141
@@ -33,7 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
     _set_up_output()
     try:
-        return arguments.run(arguments) or 0
+        with trusting(arguments.trust):
+            return arguments.run(arguments) or 0
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

@@ -37,3 +37,7 @@ def add_replace(parser: ArgumentParser) -> None:
 
 def comma_separated(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def add_config_dir(parser: ArgumentParser) -> None:
+    parser.add_argument("--config-dir", type=Path, metavar="FOLDER", help="your own choices, laid out as conf/ is")

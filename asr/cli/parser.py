@@ -19,6 +19,7 @@ COMMANDS = (  # in the order of `asr --help`
     "average",
     "plan",
 )
+OPEN_MODELS = ("train", "decode", "transcribe", "stream", "lm", "export", "align", "average")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -41,8 +42,11 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             epilog="examples:\n" + "\n".join(f"  asr {name} {example}" for example in command.EXAMPLES),
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        subparser.set_defaults(command=name, run=command.run)
+        subparser.set_defaults(command=name, run=command.run, trust=[])
         command.add_arguments(subparser)
+        if name in OPEN_MODELS:
+            explanation = "a module of your own whose classes a stored model may use; give it once for each"
+            subparser.add_argument("--trust", action="append", default=[], metavar="MODULE", help=explanation)
 
     if not argv or argv[0] not in COMMANDS:
         parser.parse_args(argv or ["--help"])  # prints the help or the error, and exits

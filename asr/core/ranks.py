@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from asr.core.errors import InputError
+from asr.core.trust import trusted_modules, trusting
 
 Value = TypeVar("Value")
 
@@ -43,7 +44,7 @@ def on_every_rank(processes: int, work: Callable[..., Value], *arguments: Any) -
         group = {"init_method": Path(folder, "group").as_uri(), "world_size": processes}
         share = max(threads // processes, 1)
         helpers = torch.multiprocessing.start_processes(
-            _help, (group, share, work, arguments), processes - 1, False, True
+            _help, (group, share, trusted_modules(), work, arguments), processes - 1, False, True
         )
         torch.set_num_threads(share)
         try:
@@ -60,9 +61,12 @@ def on_every_rank(processes: int, work: Callable[..., Value], *arguments: Any) -
                 process.terminate()
 
 
-def _help(index: int, group: dict[str, Any], threads: int, work: Callable[..., Any], arguments: tuple) -> None:
+def _help(
+    index: int, group: dict[str, Any], threads: int, trusted: frozenset[str], work: Callable[..., Any], arguments: tuple
+) -> None:
     torch.set_num_threads(threads)
-    _in_group(index + 1, group | {"rank": index + 1}, work, arguments)
+    with trusting(trusted):
+        _in_group(index + 1, group | {"rank": index + 1}, work, arguments)
 
 
 def _in_group(local_rank: int, group: dict[str, Any], work: Callable[..., Value], arguments: tuple) -> Value | None:

@@ -64,6 +64,6 @@ def export(
             difference = check_int8(network, folder)
     if obstacle:
         log.warning("sherpa-onnx cannot run this export, because %s. `asr transcribe` and `asr decode` can.", obstacle)
-    elif network.frontend.style == "parakeet":
+    elif network.frontend.normalises_per_utterance:
         log.warning("sherpa-onnx only approximates Parakeet's features, so its text can differ from ours in places.")
     return difference

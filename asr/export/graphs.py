@@ -137,7 +137,7 @@ def write_graphs(network: Transducer, folder: Path, chunk: int) -> None:
         "pred_rnn_layers": layers,
         "pred_hidden": hidden,
         "feat_dim": network.frontend.bins,
-        "normalize_type": "per_feature" if network.frontend.style == "parakeet" else "NA",
+        "normalize_type": "per_feature" if network.frontend.normalises_per_utterance else "NA",
         "url": f"asr-transducer/{network.topology.kind}",  # sherpa-onnx looks for "tdt" here
     }
     if chunk and sherpa_obstacle(network, chunk):  # its streaming code ignores the type, but needs this

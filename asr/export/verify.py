@@ -3,7 +3,6 @@
 import importlib.util
 import logging
 from collections.abc import Iterator
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +23,14 @@ from asr.text.tokenizer import WORD_START
 
 log = logging.getLogger(__name__)
 
-TOLERANCE, INT8_TOLERANCE = 1e-3, 0.5  # the difference's norm, as a share of the output's
+TOLERANCE = 1e-3  # the difference's norm, as a share of the output's
+INT8_TOLERANCE = 0.5
 PREDICTOR_STEPS = 6
-SPEECH, CLIP_SECONDS = Path(__file__).parents[1] / "data/demo_corpus/ljspeech.opus", 4
+SPEECH = Path(__file__).parents[1] / "data/demo_corpus/ljspeech.opus"
+CLIP_SECONDS = 4
 TEXT_TOLERANCE = 0.2  # of the characters
+AGREEING_SHARE = 0.9  # of the labels' probabilities inside sherpa-onnx
+STREAMED_FRAMES = 390  # of a clip's 400; a live stream has not yet finished the last few
 
 
 def check_export(network: Transducer, folder: Path) -> float:
@@ -70,7 +73,7 @@ def check_text(network: Transducer, folder: Path, in_sherpa: bool) -> None:
         return
     del exported  # or a large model would be in memory three times
     sherpa = open_in_sherpa(folder, bool(original.options.chunk_ms))
-    if network.frontend.style != "parakeet" and not _hears_the_same(sherpa, original, clips):
+    if not network.frontend.normalises_per_utterance and not _hears_the_same(sherpa, original, clips):
         raise InputError("the model hears other features in sherpa-onnx; nothing was written")
     if not original.options.chunk_ms:  # sherpa-onnx hears each clip whole, where `transcribe` may cut it
         expected = [
@@ -94,27 +97,41 @@ def _differ(expected: list[str], found: list[str]) -> bool:
 
 
 def _hears_the_same(sherpa: Any, original: Recognizer, clips: list[Samples]) -> bool:
-    """A live stream shows its features. Offline, the labels' probabilities betray them."""
-    agree = []
+    """A live stream shows its features. Offline, the probabilities of all the labels that it writes betray them."""
+    agree: list[bool] = []
     for clip in clips:
         stream = sherpa.create_stream()
         stream.accept_waveform(SAMPLE_RATE, clip)
         if original.options.chunk_ms:
-            features = original.network.frontend(torch.from_numpy(clip)[None], torch.tensor([len(clip)]))[0][0, :300]
-            agree.append(np.allclose(features.flatten(), stream.get_frames(0, 300), atol=0.02))
+            features = original.network.frontend(torch.from_numpy(clip)[None], torch.tensor([len(clip)]))[0][0]
+            heard = features[:STREAMED_FRAMES]
+            agree.append(np.allclose(heard.flatten(), stream.get_frames(0, len(heard)), atol=0.02))
         else:
             sherpa.decode_stream(stream)
-            ours, theirs = original.search.decode(original.encoder([clip]))[0][0].tokens, stream.result
-            pieces, seconds = original.tokenizer.pieces, original.frame_seconds
-            alike = (
-                pieces[token.label].strip(WORD_START) == piece.strip() and abs(token.start * seconds - time) < 0.01
-                for token, piece, time in zip(ours, theirs.tokens, theirs.timestamps, strict=False)
-            )
-            count = max(sum(takewhile(bool, alike)), 1)  # after a close call the two searches may part
-            sides = [token.log_prob for token in ours[:count]], theirs.ys_log_probs[:count]
-            if any(sides):
-                agree.append(all(sides) and np.allclose(*sides, atol=1e-3, rtol=0.02))
-    return 2 * sum(agree) >= len(agree)
+            ours = _log_probs_along(stream.result, original, clip)
+            agree += np.isclose(ours, stream.result.ys_log_probs, atol=2e-3, rtol=0.02).tolist()
+    return sum(agree) >= AGREEING_SHARE * len(agree)
+
+
+@torch.inference_mode()
+def _log_probs_along(result: Any, original: Recognizer, clip: Samples) -> list[float]:
+    """What our network gives each label of sherpa-onnx's `result`, on its frame and after the labels before it.
+
+    Following its path, and not our own search's, keeps the two comparable after a close call.
+    """
+    network = original.network
+    labels = {piece.replace(WORD_START, " "): label for label, piece in enumerate(original.tokenizer.pieces)}
+    (frames,) = original.encoder([clip])
+    state = network.initial_state(1)
+    label = network.vocab_size  # the blank
+    log_probs = []
+    for piece, seconds in zip(result.tokens, result.timestamps, strict=True):
+        predicted, state = network.predict(torch.tensor([label]), state)
+        frame = min(round(seconds / original.frame_seconds), len(frames) - 1)
+        logits = network.join(frames[frame, None], predicted)[0, : network.vocab_size + 1]
+        label = labels.get(piece, int(logits[:-1].argmax()))  # it rewrites a byte's piece as that byte
+        log_probs.append(float(logits.log_softmax(0)[label]))
+    return log_probs
 
 
 def _outputs(network: Transducer, exported: ExportedNetwork) -> Iterator[tuple[str, Tensor, Tensor]]:

@@ -36,6 +36,10 @@ class LogMel(nn.Module):
         self.register_buffer("window", window, persistent=False)
         self.register_buffer("filters", filters.contiguous(), persistent=False)
 
+    @property
+    def normalises_per_utterance(self) -> bool:
+        return self.style == "parakeet"
+
     def frames(self, samples: Tensor) -> Tensor:
         return (samples if self.style == "parakeet" else samples + HOP // 2) // HOP
 
@@ -49,7 +53,7 @@ class LogMel(nn.Module):
         lengths = upload(frames, audio.device)[:, None, None]
         padding = torch.arange(features.shape[1], device=audio.device)[:, None] >= lengths
         features.masked_fill_(padding, 0)
-        if self.style == "parakeet":
+        if self.normalises_per_utterance:
             features.sub_(features.sum(1, keepdim=True) / lengths).masked_fill_(padding, 0)
             features /= (features.square().sum(1, keepdim=True) / (lengths - 1).clamp(min=1)).sqrt() + 1e-5
         return features, frames

@@ -48,7 +48,7 @@ class Transducer(nn.Module):
         self.encoder = encoder(bins=frontend.bins)
         if not isinstance(self.encoder, Encoder):
             raise InputError(f"the encoder {type(self.encoder).__name__} must be a subclass of asr.models.Encoder")
-        if self.encoder.chunks and frontend.style == "parakeet":
+        if self.encoder.chunks and frontend.normalises_per_utterance:
             raise InputError("the parakeet front end is normalised over the whole clip, so it cannot stream")
         self.ctc = nn.Linear(self.encoder.dim, vocab_size + 1) if ctc_head else None
         if not self.topology.has_joint:

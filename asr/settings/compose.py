@@ -17,6 +17,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 
 from asr.core.errors import InputError
 from asr.core.files import read_text
+from asr.core.trust import is_trusted_class, module_of
 from asr.settings.check import check_settings, refuse_key, refuse_value
 from asr.settings.effects import check_effects
 from asr.settings.schema import SCHEMAS, Train
@@ -41,14 +42,15 @@ def config_dir() -> Path:
     return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
 
 
-def compose(name: str, overrides: Sequence[str]) -> DictConfig:
+def compose(name: str, overrides: Sequence[str], own_dir: Path | None = None) -> DictConfig:
     """`conf/NAME.yaml` with `overrides` applied, every interpolation resolved, and every setting checked.
 
     A YAML file among `overrides`, such as a run's `train.yaml`, holds every setting, and takes the place of `conf/`.
+    `own_dir` is a user's folder, laid out as `conf/` is, that adds choices to its groups.
     """
     overrides = [overrides] if isinstance(overrides, str) else overrides
     files = [Path(override) for override in overrides if is_settings_file(override)]
-    changes = [_quote_path(override) for override in overrides if not is_settings_file(override)]
+    changes = [quote_path(override) for override in overrides if not is_settings_file(override)]
     if len(files) > 1:
         raise InputError(f"give one settings file, not both {files[0]} and {files[1]}")
     if own := [key for key in given_keys(changes) if key.startswith("hydra")]:
@@ -57,8 +59,11 @@ def compose(name: str, overrides: Sequence[str]) -> DictConfig:
         key, _, choice = change.partition("=")
         if "." in key and (config_dir() / key.replace(".", "/") / f"{choice[:100]}.yaml").is_file():
             raise InputError(f"{key} is a group of settings; choose one with {key.replace('.', '/')}={choice}")
+    if own_dir and not own_dir.is_dir():
+        raise InputError(f"--config-dir {own_dir} is no folder")
+    search_path = [f"hydra.searchpath=[{_quoted(f'file://{own_dir.resolve()}')}]"] if own_dir else []
     try:
-        config = _hydra_compose(_store_file(name, files[0], changes) if files else name, changes)
+        config = _hydra_compose(_store_file(name, files[0], changes) if files else name, [*changes, *search_path])
         if missing := OmegaConf.missing_keys(config):
             raise InputError("missing setting: give " + " ".join(f"{key}=..." for key in sorted(missing)))
         settings: Any = OmegaConf.to_container(config, resolve=True)
@@ -70,9 +75,9 @@ def compose(name: str, overrides: Sequence[str]) -> DictConfig:
     return composed
 
 
-def train_settings(overrides: Sequence[str]) -> Train:
+def train_settings(overrides: Sequence[str], own_dir: Path | None = None) -> Train:
     """The typed settings of `asr train` with `overrides`. The two folders that it needs get placeholder names."""
-    return typed(Train, plain(compose("train", ["data.dir=DATA", "run.dir=RUN", *overrides])))
+    return typed(Train, plain(compose("train", ["data.dir=DATA", "run.dir=RUN", *overrides], own_dir)))
 
 
 def _hydra_compose(name: str, overrides: Sequence[str]) -> DictConfig:
@@ -112,6 +117,7 @@ def _store_file(name: str, path: Path, changes: Sequence[str]) -> str:
         if isinstance(settings.get("trainer"), dict):
             settings["trainer"][key.removeprefix("trainer.")] = None
     nodes = list(walk(settings, path))
+    named = targets(settings, path)
     try:
         check_settings(SCHEMAS[name], settings := _with_later_keys(name, settings))
     except InputError as error:
@@ -119,10 +125,9 @@ def _store_file(name: str, path: Path, changes: Sequence[str]) -> str:
     for node in nodes:
         if isinstance(node, str) and "${" in node:
             raise InputError(f"{path} holds the interpolation '{node}', which a settings file may not")
-        if isinstance(node, dict) and "_target_" in node and not FILE_TARGETS.fullmatch(str(node["_target_"])):
-            raise InputError(
-                f"{path} names _target_ '{node['_target_']}'; if you trust it, give it on the command line"
-            )
+    for target in named:
+        if not (FILE_TARGETS.fullmatch(target) or is_trusted_class(target)):
+            raise InputError(f"{path} names _target_ '{target}'; if you trust it, give --trust {module_of(target)}")
     if "model" in settings:
         links: Any = OmegaConf.to_container(OmegaConf.load(config_dir() / "model/transducer.yaml"))
         settings["model"] |= {key: links[key] for key in FOLLOW_THE_LOSS}
@@ -161,14 +166,15 @@ def _explain(error: Exception, schema: type) -> NoReturn:
     raise InputError(f"cannot apply {getattr(error, 'override', None) or 'the overrides'}: {reason}") from None
 
 
-def describe(name: str, overrides: Sequence[str]) -> str:
+def describe(name: str, overrides: Sequence[str], own_dir: Path | None = None) -> str:
     """The composed settings as YAML, after a comment that lists each group's choices."""
     groups: dict[str, list[str]] = {}
-    for path in sorted(config_dir().glob("*/**/*.yaml")):
-        if path.stem != "base":
-            groups.setdefault(path.parent.relative_to(config_dir()).as_posix(), []).append(path.stem)
+    for folder in filter(None, [config_dir(), own_dir]):
+        for path in sorted(folder.glob("*/**/*.yaml")):
+            if path.stem != "base":
+                groups.setdefault(path.parent.relative_to(folder).as_posix(), []).append(path.stem)
     choices = "".join(f"# {group}={'|'.join(options)}\n" for group, options in groups.items())
-    return choices + OmegaConf.to_yaml(compose(name, overrides))
+    return choices + OmegaConf.to_yaml(compose(name, overrides, own_dir))
 
 
 def instantiate(node: Any, **arguments: Any) -> Any:
@@ -213,9 +219,18 @@ def walk(config: Any, source: object) -> Iterator[Any]:
             nodes.extend(node)
 
 
-def _quote_path(override: str) -> str:
+def targets(config: Any, source: object) -> list[str]:
+    """Every `_target_` inside `config`."""
+    return [str(node["_target_"]) for node in walk(config, source) if isinstance(node, dict) and "_target_" in node]
+
+
+def quote_path(override: str) -> str:
     """Paths hold characters that mean something to Hydra's grammar: commas, brackets, accents, leading zeros."""
     key, _, value = override.partition("=")
     if key.endswith(PATH_KEYS) and value not in ("", "null") and value[0] not in "'\"$":
-        return "{}='{}'".format(key, value.replace("'", r"\'"))
+        return f"{key}={_quoted(value)}"
     return override
+
+
+def _quoted(text: str) -> str:
+    return "'{}'".format(text.replace("'", r"\'"))

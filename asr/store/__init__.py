@@ -5,10 +5,11 @@ from pathlib import Path
 
 from asr.core.errors import InputError
 from asr.core.ownership import Input, file_digest, text_digest
-from asr.store import hub, parakeet
+from asr.store import hub
 from asr.store.checkpoint import CHECKPOINTS, load_checkpoint, newest_checkpoint, step_checkpoints
-from asr.store.model_folder import CONFIG, MODEL, WEIGHTS, StoredModel, load_folder, read_description
-from asr.store.shards import is_sharded, load_weights
+from asr.store.importers import import_folder
+from asr.store.model_folder import MODEL, StoredModel, read_description
+from asr.store.shards import WEIGHTS, is_sharded
 from asr.text.tokenizer import Tokenizer
 
 __all__ = [
@@ -42,12 +43,7 @@ def open_model(path: Path) -> StoredModel:
     if is_exported(path):
         raise InputError(f"{path} is an exported folder, which only runs; give the model that it came from")
     if folder := _weights_folder(path):
-        if (folder / "config.json").is_file() and not (folder / CONFIG).exists():
-            return parakeet.load_parakeet(folder)
-        if not is_sharded(folder):
-            return load_folder(folder)
-        config, tokenizer = read_description(folder)
-        return StoredModel(config=config, tokenizer=tokenizer, weights=load_weights(folder), source=folder)
+        return import_folder(folder)
     if checkpoint := newest_checkpoint(path / CHECKPOINTS):
         return checkpoint.model()
     raise InputError(f"{path} holds no model: no {WEIGHTS}, {MODEL}/, {CHECKPOINTS}/ or encoder.onnx")

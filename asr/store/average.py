@@ -8,7 +8,8 @@ from asr.core.errors import InputError
 from asr.core.ownership import Origin, Outputs
 from asr.store import model_input, open_model
 from asr.store.checkpoint import CHECKPOINTS, load_checkpoint, step_checkpoints
-from asr.store.model_folder import CONFIG, TOKENIZER, WEIGHTS, StoredModel, save_folder
+from asr.store.model_folder import CONFIG, TOKENIZER, StoredModel, save_folder
+from asr.store.shards import WEIGHTS
 
 
 def average_models(paths: Sequence[Path], out: Path, last: int | None = None, replace: bool = False) -> Sequence[Path]:

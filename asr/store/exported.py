@@ -15,7 +15,8 @@ from asr.models import LogMel
 from asr.models.cache import FRAMES_DONE, Cache, StreamState
 from asr.models.frontend import HOP
 from asr.settings.compose import instantiate
-from asr.store.model_folder import read_description
+from asr.store.guard import check_classes
+from asr.store.model_folder import CONFIG, read_description
 
 
 class ExportedNetwork:
@@ -25,6 +26,7 @@ class ExportedNetwork:
 
     def __init__(self, folder: Path) -> None:
         config, self.tokenizer = read_description(folder)
+        check_classes(config["frontend"], folder / CONFIG)  # the graphs stand for all the other parts
         self.frontend: LogMel = instantiate(config["frontend"])
         self.vocab_size, self.topology = self.tokenizer.size, Topology(**config["topology"])
         self.utterance_seconds: float | None = config.get("utterance_seconds")

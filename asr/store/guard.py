@@ -9,7 +9,8 @@ from typing import Any
 
 from asr import models
 from asr.core.errors import InputError
-from asr.settings.compose import walk
+from asr.core.trust import is_trusted_class, module_of
+from asr.settings.compose import targets, walk
 
 MODEL_CLASSES = [f"asr.models.{name}" for name in models.__all__]  # a prefix would be no guard: asr.models.x.torch
 MODEL_PARTS = ("frontend", "encoder", "predictor", "joint")
@@ -25,15 +26,30 @@ def check_plain(config: Any, source: object) -> None:
 
 
 def check_model_config(config: Any, source: object) -> None:
-    """Refuse a `model` group that is not plain, that lacks a part, or that names a class outside `asr.models`."""
+    """Refuse a `model` group that is not plain, that lacks a part, or that names a class that is not trusted."""
+    check_model_shape(config, source)
+    check_classes(config, source)
+
+
+def check_model_shape(config: Any, source: object) -> None:
     check_plain(config, source)
-    for node in walk(config, source):
-        if isinstance(node, dict) and "_target_" in node and node["_target_"] not in MODEL_CLASSES:
-            target = node["_target_"]
-            raise InputError(f"{source} names _target_ '{target}', which is not a class of asr.models; refused")
     for part in (*MODEL_PARTS, "topology"):
         if not (isinstance(config, dict) and isinstance(config.get(part), dict)):
             raise InputError(f"{source} describes no model: it has no {part}")
     seconds = config.get("utterance_seconds")
     if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
         raise InputError(f"{source} gives utterance_seconds as '{seconds}', which is no length")
+
+
+def check_classes(config: Any, source: object) -> None:
+    for target in targets(config, source):
+        if target not in MODEL_CLASSES and not is_trusted_class(target):
+            raise InputError(
+                f"{source} names _target_ '{target}', which is not a class of asr.models; refused. If it is a class "
+                f"in code that you trust, give --trust {module_of(target)}, or trust=[...] to asr.load"
+            )
+
+
+def own_modules(model: dict[str, Any]) -> set[str]:
+    """The user's modules in a `model` group that they have composed themselves, and so trust."""
+    return {module_of(target) for target in targets(model, "the config") if not target.startswith("asr.")}

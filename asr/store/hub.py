@@ -4,11 +4,10 @@ import re
 from pathlib import Path
 
 from asr.core.errors import InputError
-from asr.store import parakeet
-from asr.store.model_folder import CONFIG, TOKENIZER
+from asr.store.importers import IMPORTERS
 from asr.store.shards import WEIGHT_PATTERNS, has_all_weights
 
-DESCRIPTIONS = (parakeet.FILES, [CONFIG, TOKENIZER])  # what each kind of model has beside its weights
+DESCRIPTIONS = [importer.files for importer in IMPORTERS]
 
 
 def is_hub_id(path: Path) -> bool:

@@ -15,12 +15,14 @@ from asr import models
 from asr.core.errors import InputError
 from asr.core.files import atomic, check_version, read_text
 from asr.settings.compose import instantiate
-from asr.store.guard import check_model_config
+from asr.store.guard import check_classes, check_model_config, check_model_shape
+from asr.store.shards import WEIGHTS, load_weights
 from asr.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 MODEL = "model"  # its name inside a run folder
-WEIGHTS, CONFIG, TOKENIZER = "model.safetensors", "config.yaml", "tokenizer.model"
+CONFIG = "config.yaml"
+TOKENIZER = "tokenizer.model"
 
 
 class _Uninitialised(TorchFunctionMode):
@@ -76,10 +78,8 @@ def save_folder(model: StoredModel, folder: Path) -> None:
 
 def load_folder(folder: Path) -> StoredModel:
     config, tokenizer = read_description(folder)
-    try:
-        return StoredModel(config, tokenizer, safetensors.torch.load_file(folder / WEIGHTS), folder)
-    except safetensors.SafetensorError as error:
-        raise InputError(f"{folder / WEIGHTS} is damaged: {error}") from None
+    check_classes(config, folder / CONFIG)  # before the weights are read
+    return StoredModel(config=config, tokenizer=tokenizer, weights=load_weights(folder), source=folder)
 
 
 def write_description(folder: Path, model: StoredModel) -> None:
@@ -90,12 +90,13 @@ def write_description(folder: Path, model: StoredModel) -> None:
 
 
 def read_description(folder: Path) -> tuple[dict[str, Any], Tokenizer]:
+    """The config is plain, but only `StoredModel` and `check_classes` say whether its classes may be built."""
     try:
         stored = yaml.safe_load(read_text(folder / CONFIG))
     except yaml.YAMLError as error:
         raise InputError(f"{folder / CONFIG} is not plain YAML: {str(error).splitlines()[0]}") from None
     check_version(stored, FORMAT_VERSION, folder / CONFIG)
-    check_model_config(stored.get("model"), folder / CONFIG)
+    check_model_shape(stored.get("model"), folder / CONFIG)
     tokenizer = Tokenizer.from_file(folder / TOKENIZER)
     if tokenizer.digest != stored.get("tokenizer_sha256"):
         raise InputError(f"{folder / TOKENIZER} is not the tokenizer that this model was trained with")

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from asr.core.errors import InputError
 from asr.core.files import read_text
-from asr.store.model_folder import WEIGHTS
 
+WEIGHTS = "model.safetensors"
 INDEX = f"{WEIGHTS}.index.json"
 WEIGHT_PATTERNS = [WEIGHTS, INDEX, "model-*-of-*.safetensors"]
 

@@ -13,12 +13,12 @@ from typing import Any
 from lightning.fabric.utilities.data import suggested_max_num_workers
 from torch.utils.data import DataLoader
 
+from asr.core.signals import STOP_SIGNALS
 from asr.data.batch_source import BatchSource, Share
 from asr.data.loading import Batch
 
 MAX_WORKERS = 12
 WORKER_GRACE_SECONDS = 120
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name)]
 
 
 @dataclass

@@ -15,6 +15,7 @@ from omegaconf import DictConfig
 
 from asr.accelerate import check_compiler
 from asr.core.errors import InputError
+from asr.core.trust import trusting
 from asr.data.corpus import Corpus
 from asr.data.overlap import overlap_warning
 from asr.settings.compose import flatten, given_keys, instantiate, is_settings_file, plain
@@ -22,6 +23,7 @@ from asr.settings.schema import Data, Train
 from asr.settings.typed import typed
 from asr.store import open_model
 from asr.store.checkpoint import CHECKPOINTS, Checkpoint, newest_checkpoint
+from asr.store.guard import own_modules
 from asr.store.model_folder import MODEL, StoredModel, build_network, save_folder
 from asr.text.tokenizer import Tokenizer
 from asr.training import finetune
@@ -47,7 +49,7 @@ def train(config: DictConfig, overrides: Sequence[str] = ()) -> int:
     `overrides` are those that made `config`. They stand above what a run takes from its source or its checkpoint.
     """
     launch = Launch(config, overrides)
-    with launch.folder.held(launch.trainer.is_global_zero):
+    with trusting(own_modules(plain(config.model))), launch.folder.held(launch.trainer.is_global_zero):
         module = launch.assemble()
         return launch.fit(module) if module else 0
 

@@ -10,10 +10,10 @@ from typing import Any
 import lightning
 import torch
 
+from asr.core.signals import STOP_SIGNALS
 from asr.settings import schema
 from asr.store.checkpoint import BEST, step_checkpoints, step_path
 from asr.training.late import LateReader
-from asr.training.loader import STOP_SIGNALS
 from asr.training.module import TransducerModule
 from asr.training.validation import Validator
 

@@ -6,6 +6,7 @@ from folders import ROOT
 
 from asr.cli.parser import parse
 from asr.settings.compose import compose
+from asr.settings.sweep import expand_sweep
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "recipes/librispeech/README.md"]
 
@@ -28,5 +29,6 @@ def test_links_lead_somewhere_and_commands_parse(page):
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         if line.startswith("asr "):
             arguments = parse(shlex.split(re.sub(r" \[.*| +[#>&].*| \.\.\.", "", line))[1:])
-            if arguments.command in ("train", "plan") and ".yaml" not in line:
-                compose("train", ["data.dir=DATA", "run.dir=RUN", *arguments.overrides])
+            if arguments.command in ("train", "plan") and ".yaml" not in line and "--config-dir" not in line:
+                for overrides in expand_sweep(["data.dir=DATA", "run.dir=RUN", *arguments.overrides]):
+                    compose("train", overrides)

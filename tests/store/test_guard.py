@@ -10,6 +10,7 @@ import yaml
 from tones import train_arguments
 
 from asr import InputError
+from asr.core.trust import trusting
 from asr.store import open_model
 
 STORED = Path(__file__).parents[1] / "formats/1"
@@ -73,3 +74,9 @@ def test_a_checkpoint_that_lacks_a_part_is_named(tmp_path):
     torch.save({"format_version": 1, "config": {}}, tmp_path / "a.ckpt")
     with pytest.raises(InputError, match=r"a\.ckpt is damaged"):
         open_model(tmp_path / "a.ckpt")
+
+
+@pytest.mark.parametrize("target", ["tones.np.save", "tones.speak", "tones.Tokenizer", "tonesX.Model"])
+def test_trusting_a_module_covers_only_the_classes_that_it_defines(tmp_path, target):
+    with trusting(["tones"]), pytest.raises(InputError, match=r"refused|cannot import"):
+        open_model(checkpoint_with(tmp_path / "a.ckpt", "model.encoder._target_", target))

@@ -4,7 +4,8 @@ import json
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from asr.cli.arguments import add_overrides
+from asr.cli.arguments import add_config_dir, add_overrides
+from asr.core.trust import trusting
 
 SUMMARY = "measure a config's training memory, full against pruned, and find the largest batch"
 EXAMPLES = ["experiment=librispeech_960_rnnt --memory 80GB --seconds 20"]
@@ -15,6 +16,7 @@ POWERS = {"M": 2, "G": 3, "T": 4}
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_overrides(parser, "settings, as for `asr train`")
+    add_config_dir(parser)
     parser.add_argument(
         "--memory", type=_bytes, help="the budget, such as 24GB or 80GiB (default: the device's memory)"
     )
@@ -24,10 +26,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from asr.settings.compose import train_settings
+    from asr.settings.compose import plain, train_settings
+    from asr.store.guard import own_modules
     from asr.training.memory import plan_memory, plan_table
 
-    figures = plan_memory(train_settings(arguments.overrides), arguments.seconds, arguments.labels, arguments.memory)
+    settings = train_settings(arguments.overrides, arguments.config_dir)
+    with trusting(own_modules(plain(settings.model))):
+        figures = plan_memory(settings, arguments.seconds, arguments.labels, arguments.memory)
     print(json.dumps(figures) if arguments.json else plan_table(figures))
 
 
