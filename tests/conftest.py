@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from tones import TOYS, train_arguments, write_librispeech
+from tones import CORPUS_SIZES, TOYS, train_arguments, write_librispeech
 
 from asr.cli import main
 
@@ -23,9 +23,7 @@ def workspace(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tone_source(workspace):
-    return write_librispeech(
-        workspace / "corpus", {"train-clean-5": 96, "dev-clean": 7, "test-clean": 9, "test-other": 5}
-    )
+    return write_librispeech(workspace / "corpus", CORPUS_SIZES)
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ from asr.store.model_folder import build_network
 from asr.text.tokenizer import Tokenizer
 
 PITCHES = {"DO": 400, "RE": 900, "MI": 1800, "FA": 3200}
+CORPUS_SIZES = {"train-clean-5": 96, "dev-clean": 7, "test-clean": 9, "test-other": 5}
 SMALL = [
     "data=mini_librispeech",
     "checkpoint.every_n_steps=200",
@@ -38,8 +39,7 @@ LEARNS = [
     "trainer.check_val_every_n_epoch=15",
 ]
 STREAMS = ["model.frontend.style=online", "model.encoder.chunks=[1,2,4,0]", "model.encoder.left_context=6"]
-# toys/NAME is the model that LEARNS and these settings give on the tests' corpus. Where training ends depends on the
-# processor's rounding, so tests of exact words and times use the stored weights.
+# make_toys.py trains toys/NAME with LEARNS and these settings.
 TOYS = {"rnnt": ["loss=pruned_rnnt"], "tdt": ["loss=pruned_tdt"], "streaming": STREAMS}
 
 

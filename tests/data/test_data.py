@@ -79,7 +79,7 @@ def test_an4_holds_out_whole_speakers(tmp_path, asr_command):
     assert not {utterance.speaker for utterance in train} & {utterance.speaker for utterance in dev}
 
 
-def test_case_16_bad_rows_are_listed_and_the_rest_kept(tmp_path, asr_command):
+def test_bad_rows_are_listed_and_the_rest_kept(tmp_path, asr_command):
     write_librispeech(tmp_path, {"dev-clean": 6})
     files = sorted(tmp_path.rglob("*.flac"))
     files[0].unlink()

@@ -68,7 +68,7 @@ def test_a_table_of_segments_and_splits(tmp_path, prepare):
         np.testing.assert_array_equal(read_utterance(splits[split][0]), piece)
 
 
-def test_case_16_one_pass_lists_every_bad_row(tmp_path, prepare):
+def test_one_pass_lists_every_bad_row(tmp_path, prepare):
     rows = {
         "ok,clips/a.wav,,,fine": None,
         "ok,clips/a.wav,,,again": "same id",

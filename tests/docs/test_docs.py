@@ -8,7 +8,7 @@ from asr.cli.parser import parse
 from asr.settings.compose import compose
 from asr.settings.sweep import expand_sweep
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "recipes/librispeech/README.md"]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "recipes/librispeech/README.md"]
 
 
 def blocks(page, language):

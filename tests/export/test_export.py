@@ -42,7 +42,7 @@ def test_an_export_writes_the_same_words_here_and_in_sherpa_onnx(tmp_path, train
 
 @pytest.mark.parametrize("factor", [4, 8])
 @torch.no_grad()
-def test_case_27_the_encoder_runs_at_every_length_and_batch(tmp_path, factor):
+def test_the_encoder_runs_at_every_length_and_batch(tmp_path, factor):
     model = stored(f"model.encoder.subsampling={factor}", "model.encoder.layers=2")
     export(model, tmp_path)
     network, exported = model.build(), ExportedNetwork(tmp_path)
@@ -121,7 +121,7 @@ def test_streaming_tdt_runs_in_our_search_and_export_says_that_sherpa_onnx_canno
     assert " ".join(word.word for word in stream.finish().stable) == expected.text != ""
 
 
-def test_case_28_another_mel_cut_off_fails_the_check_inside_sherpa_onnx(tmp_path, run, monkeypatch, asr_command):
+def test_another_mel_cut_off_fails_the_check_inside_sherpa_onnx(tmp_path, run, monkeypatch, asr_command):
     filters = frontend.melscale_fbanks
     monkeypatch.setattr(
         frontend, "melscale_fbanks", lambda n, low, _, *rest, **more: filters(n, low, 4000, *rest, **more)

@@ -150,14 +150,14 @@ def test_tdt_with_duration_one_is_the_modified_transducer():
 
 @pytest.mark.parametrize("topology", [Topology(), TDT])
 @pytest.mark.parametrize(("frames", "labels"), [(2, 10), (272, 274)])
-def test_case_1_the_band_widens_for_dense_labels(topology, frames, labels):
+def test_the_band_widens_for_dense_labels(topology, frames, labels):
     case = make_case([frames, 50], [labels, 5], topology)
     result = case.pruned(Objective(topology), band_width=3, reduction="none")
     assert result.pruned.isfinite().all()
     assert result.band.widths.tolist() == [6 if frames == 2 else 3, 3]
 
 
-def test_case_1_an_utterance_with_no_path_is_named_and_left_out():
+def test_an_utterance_with_no_path_is_named_and_left_out():
     objective = Objective(Topology("tdt", (1, 2)))
     case = make_case([6, 2, 5], [2, 10, 3], objective.topology)
     each = case.pruned(objective, band_width=3, reduction="none").pruned
@@ -171,7 +171,7 @@ def test_case_1_an_utterance_with_no_path_is_named_and_left_out():
 
 
 @pytest.mark.parametrize("labels", [[0, 3], [0, 0]])
-def test_case_2_empty_transcripts_have_the_all_blank_loss(labels):
+def test_empty_transcripts_have_the_all_blank_loss(labels):
     case = make_case([6, 5], labels)
     all_blank = -case.logits[0, :, 0].log_softmax(-1)[:, -1].sum()[None]
     for losses in (case.pruned(reduction="none").pruned, case.fused(reduction="none")):
@@ -180,7 +180,7 @@ def test_case_2_empty_transcripts_have_the_all_blank_loss(labels):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("topology", [Topology(), TDT])
-def test_case_3_large_logits_under_autocast(dtype, topology):
+def test_large_logits_under_autocast(dtype, topology):
     case = make_case([150, 90], [30, 20], topology, vocab=20, dtype=torch.float32)
     case.output = OutputLayer(case.output.weight * 100, case.output.bias, "tanh")
     case.am, case.lm = (case.am * 60).to(dtype), (case.lm * 60).to(dtype)
@@ -201,7 +201,7 @@ def test_case_3_large_logits_under_autocast(dtype, topology):
 
 
 @pytest.mark.skipif(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") < 8e9, reason="needs 5 GB")
-def test_case_4_offsets_are_64_bit():
+def test_offsets_are_64_bit():
     logits = torch.empty(33, 256, 64, 4096, dtype=torch.bfloat16)  # its pages stay untouched but for these
     small = torch.randn(33, 3, 3, 4096, dtype=torch.bfloat16, requires_grad=True)
     logits[:, :3, :3] = small.detach()

@@ -20,12 +20,12 @@ def score_files(tmp_path, asr_command):
     return call
 
 
-def test_case_29_errors_are_pooled_over_words():
+def test_errors_are_pooled_over_words():
     long = " ".join(f"w{i}" for i in range(99))
     assert score({"a": "yes", "b": long}, {"a": "no", "b": long}).wer == 1
 
 
-def test_case_29_an_empty_reference_counts_insertions():
+def test_an_empty_reference_counts_insertions():
     result = score({"a": "", "b": "one two"}, {"a": "oh no", "b": "one two"})
     assert (result.insertions, result.errors, result.words) == (2, 2, 2)
     assert score({"a": ""}, {"a": "oh"}).insertions == 1

@@ -54,7 +54,7 @@ def test_one_step_on_two_ranks_equals_one_process_on_the_joined_batch(tmp_path, 
 
 
 @pytest.mark.parametrize("accumulate", [1, 2])
-def test_case_12_ranks_share_an_epoch_and_any_number_can_finish_it(accumulate):
+def test_ranks_share_an_epoch_and_any_number_can_finish_it(accumulate):
     def taken(plan, consumed, ranks, steps=None):
         shares = [list(plan.orders(consumed, rank, ranks, accumulate)) for rank in range(ranks)]
         assert len({len(share) for share in shares}) == 1
@@ -70,7 +70,7 @@ def test_case_12_ranks_share_an_epoch_and_any_number_can_finish_it(accumulate):
     assert len(set(seeds)) == len(seeds)
 
 
-def test_case_7_and_11_three_ranks_resume_exactly_and_two_nodes_continue(tmp_path, data, asr_command):
+def test_three_ranks_resume_exactly_and_two_nodes_continue(tmp_path, data, asr_command):
     """Three ranks share two dev utterances. The same batches a step give the same run however they are spread."""
     shutil.copytree(data, tmp_path / "data")
     asr_command("prepare", "librispeech", write_librispeech(tmp_path, {"dev-other": 2}), tmp_path / "data")
@@ -101,7 +101,7 @@ def test_case_7_and_11_three_ranks_resume_exactly_and_two_nodes_continue(tmp_pat
     assert sorted(path.name for path in tmp_path.iterdir()) == ["LibriSpeech", "alone", "data", "results", "run"]
 
 
-def test_case_7_decoding_on_several_processes_scores_each_utterance_once(tmp_path, run, data, asr_command, monkeypatch):
+def test_decoding_on_several_processes_scores_each_utterance_once(tmp_path, run, data, asr_command, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", ENVIRONMENT["GLOO_SOCKET_IFNAME"])
     for devices in ("1", "3"):
         asr_command("decode", run, data, "--out", tmp_path / devices, "--devices", devices, "--device", "cpu")
@@ -111,7 +111,7 @@ def test_case_7_decoding_on_several_processes_scores_each_utterance_once(tmp_pat
     assert (entry["utterances"], entry["processes"]) == (9, 3)
 
 
-def test_case_8_one_rank_meets_a_nan_and_an_unreadable_file(tmp_path, asr_command):
+def test_one_rank_meets_a_nan_and_an_unreadable_file(tmp_path, asr_command):
     write_librispeech(tmp_path, {"train-clean-5": 40, "dev-clean": 3})
     asr_command("prepare", "librispeech", tmp_path, tmp_path / "data")
     settings = *EVERY_STEP, "trainer.max_epochs=2", "model.encoder.conv_norm=batch"
@@ -134,7 +134,7 @@ def test_case_8_one_rank_meets_a_nan_and_an_unreadable_file(tmp_path, asr_comman
 
 
 @pytest.mark.parametrize("processes", [1, 2])
-def test_case_9_and_10_killed_runs_end_on_the_weights_of_the_unbroken_run(tmp_path, data, processes):
+def test_killed_runs_end_on_the_weights_of_the_unbroken_run(tmp_path, data, processes):
     """Each run is killed twice, at a random moment and during a save, and stopped once by SIGTERM."""
     settings = (
         "checkpoint.every_n_steps=2",

@@ -41,7 +41,7 @@ def renamed(text):
     return " ".join(NAMES[word] for word in text.split())
 
 
-def test_case_15_text_is_written_as_the_model_knows_it(tmp_path, trained, tune):
+def test_text_is_written_as_the_model_knows_it(tmp_path, trained, tune):
     printed = tune(
         trained, lambda text: text.capitalize().replace(" ", ", ") + ".", "trainer.max_steps=1", "optim.lr=0"
     )

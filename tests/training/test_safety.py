@@ -42,7 +42,7 @@ def test_a_damaged_checkpoint_is_reported_and_the_one_before_is_used(tmp_path, s
     torch.testing.assert_close(final_weights(tmp_path / "run"), stopped[1], rtol=0, atol=0)
 
 
-def test_case_10_a_failed_write_is_an_error_and_loses_nothing(tmp_path, stopped, asr_command):
+def test_a_failed_write_is_an_error_and_loses_nothing(tmp_path, stopped, asr_command):
     before, limits = checkpoints(tmp_path / "run"), resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (before[0].stat().st_size // 2, limits[1]))
@@ -56,7 +56,7 @@ def test_case_10_a_failed_write_is_an_error_and_loses_nothing(tmp_path, stopped,
     torch.testing.assert_close(final_weights(tmp_path / "run"), stopped[1], rtol=0, atol=0)
 
 
-def test_case_15_a_changed_model_tokenizer_or_corpus_is_refused(tmp_path, stopped, asr_command):
+def test_a_changed_model_tokenizer_or_corpus_is_refused(tmp_path, stopped, asr_command):
     size = Tokenizer(torch.load(checkpoints(tmp_path / "run")[0])["tokenizer"]).size
     (tmp_path / "other.model").write_bytes(Tokenizer.train(["AB CD EF GH"], "bpe", size).proto)
     for change, shown in {
@@ -84,7 +84,7 @@ def test_checkpoints_come_on_a_timer_and_the_last_and_best_are_kept(tmp_path, da
     assert wers[best["step"]] == pytest.approx(best["best_wer"]) == min(wers.values())
 
 
-def test_case_6_an_impossible_transcript_is_named_before_the_first_step(tmp_path, asr_command):
+def test_an_impossible_transcript_is_named_before_the_first_step(tmp_path, asr_command):
     write_librispeech(tmp_path, {"train-clean-5": 12, "dev-clean": 1})
     chapter = tmp_path / "LibriSpeech/train-clean-5/1/7"
     shutil.copy(chapter / "1-7-0000.flac", chapter / "1-7-0099.flac")
@@ -132,7 +132,7 @@ def test_a_run_of_bad_steps_stops_the_job(tmp_path, asr_command):
     assert not (tmp_path / "run/model").exists()
 
 
-def test_case_14_host_memory_levels_off(tmp_path, data, asr_command, monkeypatch):
+def test_host_memory_levels_off(tmp_path, data, asr_command, monkeypatch):
     counts = []
 
     def count(module):

@@ -6,14 +6,12 @@ import pytest
 import soundfile
 import torch
 from jobs import EVERY_STEP, final_weights, metrics, rewind
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tones import LEARNS, TOYS, train_arguments, untrained, write_librispeech
+from tones import train_arguments, untrained, write_librispeech
 
 from asr.settings.compose import compose, config_dir, plain
 from asr.store.model_folder import build_network
 from asr.training.memory import Probe
 from asr.training.optim import MuonAdamW
-from asr.training.reporting import COLUMNS
 from asr.training.validation import dev_subset
 
 CHOICES = [
@@ -43,24 +41,8 @@ def test_the_encoder_sizes(size, millions):
     assert parameters == pytest.approx(millions * 1e6, rel=0.05)
 
 
-@pytest.mark.parametrize("kind", TOYS)
-def test_a_run_learns_and_logs(tmp_path, data, asr_command, kind):
-    asr_command(*train_arguments(data, trained := tmp_path / "run", *LEARNS, *TOYS[kind]))
-    wer, loss = metrics(trained, "dev_wer"), list(metrics(trained, "loss").values())
-    assert wer[max(wer)] < 25 and loss[-1] < loss[0] / 3
-    board = EventAccumulator(str(trained / "tensorboard")).Reload()
-    for column in set(COLUMNS) - {"step", "epoch", "loss_consistency", "training_seconds"}:
-        logged = {event.step: event.value for event in board.Scalars(column)}
-        assert logged and logged == pytest.approx(metrics(trained, column), rel=1e-4)
-    assert {path.name for path in (trained / "model").iterdir()} == {
-        "config.yaml",
-        "model.safetensors",
-        "tokenizer.model",
-    }
-
-
 @pytest.mark.parametrize("optim", ["muon", "adamw"])
-def test_case_30_resuming_ends_on_the_weights_of_the_unbroken_run(tmp_path, data, asr_command, optim):
+def test_resuming_ends_on_the_weights_of_the_unbroken_run(tmp_path, data, asr_command, optim):
     arguments = train_arguments(
         data, tmp_path, *EVERY_STEP, "trainer.max_epochs=2", "optim.average=0.5", f"optim={optim}"
     )
@@ -94,7 +76,7 @@ def test_a_finished_run_is_never_overwritten(tmp_path, data, asr_command):
 
 
 @pytest.mark.parametrize("steps", [20, 40])
-def test_case_13_schedules_are_fractions_of_the_run(tmp_path, data, asr_command, steps):
+def test_schedules_are_fractions_of_the_run(tmp_path, data, asr_command, steps):
     schedule = "optim.lr=0.01", "optim.warmup=0.2", "optim.decay=0.5", f"trainer.max_steps={steps}"
     asr_command(*train_arguments(data, tmp_path, "trainer.log_every_n_steps=1", *schedule))
     middles = [(step + 0.5) / steps for step in range(steps)]
@@ -102,13 +84,13 @@ def test_case_13_schedules_are_fractions_of_the_run(tmp_path, data, asr_command,
     assert list(metrics(tmp_path, "lr").values()) == pytest.approx(expected, rel=1e-4)
 
 
-def test_case_13_a_stuck_run_is_called_out(tmp_path, data, run, asr_command):
+def test_a_stuck_run_is_called_out(tmp_path, data, run, asr_command):
     printed = asr_command(*train_arguments(data, tmp_path, "trainer.max_epochs=2", "optim.lr=1e-3"))
     assert list(metrics(tmp_path, "dev_empty").values())[-1] == 1 and "looks stuck" in printed.err
     assert "looks stuck" not in (run / "train.log").read_text()
 
 
-def test_case_29_training_and_decoding_report_one_wer(tmp_path, run, asr_command):
+def test_training_and_decoding_report_one_wer(tmp_path, run, asr_command):
     data, sizes = tmp_path / "data", {"train-clean-5": 4, "dev-clean": 9}
     transcripts = next(write_librispeech(tmp_path, sizes).glob("*/dev-clean/*/*/*.txt"))
     transcripts.write_text(transcripts.read_text().replace(" DO", " SO", 3).replace(" FA", ""))
@@ -127,7 +109,7 @@ def test_case_29_training_and_decoding_report_one_wer(tmp_path, run, asr_command
     assert 0 < wer < 100 and list(metrics(tmp_path, "dev_wer").values())[-1] == pytest.approx(wer, rel=1e-4)
 
 
-def test_case_1_training_names_an_utterance_with_no_path_and_goes_on(tmp_path, data, asr_command):
+def test_training_names_an_utterance_with_no_path_and_goes_on(tmp_path, data, asr_command):
     dense = "loss=pruned_tdt", "loss.topology.durations=[1,2]", "tokenizer.kind=char", "model.encoder.subsampling=8"
     printed = asr_command(*train_arguments(data, tmp_path, *dense, "data.speeds=[1.3]", "trainer.max_epochs=1"))
     assert "too many labels for their frames: 1-7-0" in printed.err

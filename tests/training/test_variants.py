@@ -55,7 +55,7 @@ def test_a_toy_task_is_learnt_and_decoded(variant):
         )
 
 
-def test_case_5_the_delay_penalty_starts_after_the_warm_up():
+def test_the_delay_penalty_starts_after_the_warm_up():
     config, _, network = untrained("loss.delay_penalty=0.1", "loss.warmup=0.2", "loss.delay_start=0.1")
     penalised, batch = instantiate(config.loss), toy_batch(4)
     for done, same in ((0.0, True), (0.19, True), (0.21, False)):
