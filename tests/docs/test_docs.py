@@ -1,10 +1,15 @@
+import inspect
 import re
 import shlex
 
 import pytest
 from folders import ROOT
 
+import asr
 from asr.cli.parser import parse
+from asr.core import records
+from asr.inference import recognizer, streams
+from asr.models import encoder
 from asr.settings.compose import compose
 from asr.settings.sweep import expand_sweep
 
@@ -32,3 +37,17 @@ def test_links_lead_somewhere_and_commands_parse(page):
             if arguments.command in ("train", "plan") and ".yaml" not in line and "--config-dir" not in line:
                 for overrides in expand_sweep(["data.dir=DATA", "run.dir=RUN", *arguments.overrides]):
                     compose("train", overrides)
+
+
+def test_the_api_reference_gives_the_real_arguments_and_fields():
+    names = {"asr": asr} | {name: getattr(asr.losses, name) for name in asr.losses.__all__}
+    for module in (records, recognizer, streams, encoder):
+        names |= vars(module)
+    rows = re.findall(r"^\| `([\w.]+)(\(.*?\))?` \| (.*)", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert {name for name, *_ in rows} >= set(asr.losses.__all__)
+    for name, arguments, text in rows:
+        real = [parameter for parameter in inspect.signature(eval(name, names)).parameters if parameter != "self"]
+        if arguments:
+            assert re.findall(r"\w+", arguments) == real, name
+        else:
+            assert all(f"`{field}`" in text for field in real), name
