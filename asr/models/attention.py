@@ -106,7 +106,7 @@ class RelativeAttention(Attention):
 
     def score_distances(self, query: Tensor, waves: Tensor) -> Tensor:
         """[B, heads, T, 2T]: each query against each distance."""
-        return query @ self.embed_distances(waves).mT
+        return query @ self.embed_distances(waves).transpose(1, 2)
 
     def embed_distances(self, waves: Tensor) -> Tensor:
         """[heads, 2T, head_dim]."""

@@ -37,7 +37,7 @@ def follow(tmp_path, monkeypatch, run, asr_command, capsys):
         for language, block in section(title):
             block = block.replace(PARAKEET, str(run)).replace("\\\n", "")
             block = re.sub(r"(asr train .*?)( &)?$", rf"\1 {shlex.join(small)}\2", block, flags=re.MULTILINE)
-            if named := re.match(r"# (\S+\.(?:py|yaml))\n", block):
+            if named := re.search(r"^# (\S+\.(?:py|yaml))$", block, re.MULTILINE):
                 (tmp_path / named[1]).parent.mkdir(parents=True, exist_ok=True)
                 (tmp_path / named[1]).write_text(block)
             elif language == "python":

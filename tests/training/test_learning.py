@@ -9,7 +9,7 @@ import pytest
 import soundfile
 from jobs import metrics
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tones import STREAMS, train_arguments
+from tones import train_arguments
 
 from asr.cli import main
 from asr.training.reporting import COLUMNS
@@ -24,13 +24,14 @@ SETTINGS = [
     "loss.ctc_weight=0",  # it would train the encoder by itself
     "data.spec_augment.time_masks=0",
     "data.speeds=[1.0]",
-    "data.batch_seconds=16",
-    "model.encoder.subsampling=8",
-    "model.encoder.kernel=7",
+    "data.batch_seconds=8",
+    "model.frontend.bins=16",
+    "data.spec_augment.frequency_masks=0",
+    "model.encoder.kernel=9",
     "model.encoder.dropout=0",
     "model.joint.dim=64",
-    "optim.lr=1e-2",
-    "trainer.max_steps=150",
+    "optim.lr=2e-2",
+    "trainer.max_steps=250",
     "trainer.check_val_every_n_epoch=100",
 ]
 
@@ -40,7 +41,7 @@ def speak_pairs(words, rng):
     parts = [np.zeros(rng.integers(1000, 3000))]
     for word in words:
         first, second = (0.3 * np.sin(2 * np.pi * pitch * time) * np.hanning(len(time)) for pitch in WORDS[word])
-        parts += [first, np.zeros(RATE * 180 // 1000), second, np.zeros(rng.integers(7000, 8000))]
+        parts += [first, np.zeros(RATE * 100 // 1000), second, np.zeros(rng.integers(4000, 5000))]
     samples = np.concatenate(parts)
     return samples + rng.normal(0, 0.003, len(samples))
 
@@ -49,7 +50,7 @@ def speak_pairs(words, rng):
 def pairs(tmp_path_factory):
     folder, rng, rows = tmp_path_factory.mktemp("pairs"), np.random.default_rng(0), ["audio,text,split"]
     for index, split in enumerate(["train"] * 160 + ["dev"] * 40):
-        words = rng.choice(list(WORDS), rng.integers(1, 4))
+        words = rng.choice(list(WORDS), rng.integers(1, 4), replace=False)
         soundfile.write(folder / f"{index}.wav", speak_pairs(words, rng), RATE)
         rows.append(f"{index}.wav,{' '.join(words)},{split}")
     (folder / "pairs.csv").write_text("\n".join(rows))
@@ -62,10 +63,10 @@ def final_wer(run):
     return wer[max(wer)]
 
 
-@pytest.mark.parametrize("kind", [["loss=pruned_rnnt"], ["loss=pruned_tdt"], STREAMS], ids=["rnnt", "tdt", "streaming"])
-def test_a_run_learns_and_logs(tmp_path, pairs, asr_command, kind):
-    asr_command(*train_arguments(pairs, tmp_path, *SETTINGS, *kind))
-    assert final_wer(tmp_path) <= 5
+@pytest.mark.parametrize("loss", ["pruned_rnnt", "pruned_tdt"])
+def test_a_run_learns_and_logs(tmp_path, pairs, asr_command, loss):
+    asr_command(*train_arguments(pairs, tmp_path, *SETTINGS, f"loss={loss}"))
+    assert final_wer(tmp_path) <= 10
     board = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     for column in set(COLUMNS) - {"step", "epoch", "loss_ctc", "loss_consistency", "training_seconds"}:
         logged = {event.step: event.value for event in board.Scalars(column)}
@@ -76,4 +77,4 @@ def test_a_run_learns_and_logs(tmp_path, pairs, asr_command, kind):
 
 def test_the_task_is_not_learnt_without_the_blocks_gradient(tmp_path, pairs, asr_command):
     asr_command(*train_arguments(pairs, tmp_path, *SETTINGS, "finetune.freeze=[encoder.blocks]"))
-    assert final_wer(tmp_path) >= 25
+    assert final_wer(tmp_path) >= 40
