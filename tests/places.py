@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from stand_in import DEVICE, standing_in
+from stand_in import DEVICE, imitating_cuda_features, standing_in
 
 STEPS = "trainer.max_steps=2", "data.batch_seconds=3", "trainer.log_every_n_steps=1", "trainer.limit_val_batches=0.2"
 
@@ -20,6 +20,7 @@ class Place(NamedTuple):
 
 STAND_IN = Place(str(DEVICE), f"trainer.accelerator={DEVICE.type}", standing_in)
 WITH_TRITON = STAND_IN._replace(use=partial(standing_in, triton=True))
+IMITATED = Place("cpu", "trainer.accelerator=cpu", imitating_cuda_features)
 GPU = Place("cuda:0", "trainer.accelerator=cuda", nullcontext)
 
 interpreted = pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU runs the real kernels")

@@ -40,7 +40,7 @@ def for_training(
         swap_classes(network.modules(), gpu.layers(network.device, cuda_graphs and not recompute))
     for block in blocks:
         if compiler:
-            _compile(block, compiler)
+            compile_block(block, compiler)
         if recompute:
             _recompute(block)
     return network
@@ -56,7 +56,7 @@ def check_compiler(name: str) -> None:
         raise InputError(f"run.compile must be true, false or a back end of torch.compile; got {name}")
 
 
-def _compile(block: nn.Module, backend: str) -> None:
+def compile_block(block: nn.Module, backend: str) -> None:
     """Block by block and with dynamic shapes, so that one graph serves every layer and every batch."""
     from torch.fx.experimental import _config as shape_config
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, cuda, nn
 from torch.func import functional_call
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -11,6 +11,12 @@ from asr.core.devices import CheckedRoute, Results
 
 GRAPHS = CheckedRoute("CUDA graphs")
 MAX_GRAPHS = 128
+MEMORY_SHARE = 0.15  # graphs hold their activations apart from all other memory
+
+
+def fits_in_a_graph(activation_bytes: int, device: torch.device) -> bool:
+    """Work too large for this keeps the GPU busy without a graph."""
+    return activation_bytes < MEMORY_SHARE * cuda.get_device_properties(device).total_memory
 
 
 class GraphCache:
@@ -39,14 +45,14 @@ class _Shared:
     """What all the graphs of a module use in turn."""
 
     def __init__(self, device: torch.device, weight_values: int) -> None:
-        self.stream = torch.cuda.Stream(device)
-        self.pool = torch.cuda.graph_pool_handle()
+        self.stream = cuda.Stream(device)
+        self.pool = cuda.graph_pool_handle()
         self.weight_grads = torch.empty(weight_values, device=device)  # one after another
         self.forward_passes = 0
 
-    def recording_into(self, graph: torch.cuda.CUDAGraph) -> torch.cuda.graph:
+    def recording_into(self, graph: cuda.CUDAGraph) -> cuda.graph:
         # The loader's thread and NCCL's go on calling CUDA meanwhile.
-        return torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local")
+        return cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local")
 
 
 class _Recording:
@@ -58,26 +64,27 @@ class _Recording:
         self.context = tree_map_only(Tensor, Tensor.clone, context)
         self.weight_shapes = [weight.shape for weight in weights.values()]
         self.grad_output = torch.zeros_like(x)
-        self.forward_graph = torch.cuda.CUDAGraph()
-        self.backward_graph = torch.cuda.CUDAGraph()
+        self.forward_graph = cuda.CUDAGraph()
+        self.backward_graph = cuda.CUDAGraph()
         # The same memory under new names, free of DDP's hooks and of the stream on which they were made.
         aliases: dict[str, Tensor] = {name: nn.Parameter(weight.detach()) for name, weight in weights.items()}
+        kind = x.device.type
 
         def forward() -> Tensor:
-            is_mixed = torch.is_autocast_enabled("cuda")
-            with torch.autocast("cuda", enabled=is_mixed, cache_enabled=False):  # the casts must be recorded too
+            is_mixed = torch.is_autocast_enabled(kind)
+            with torch.autocast(kind, enabled=is_mixed, cache_enabled=False):  # the casts must be recorded too
                 return functional_call(module, aliases, (self.x, self.context))
 
         def backward(output: Tensor) -> Tensor:
-            with torch.autocast("cuda", enabled=False):
+            with torch.autocast(kind, enabled=False):
                 grad_x, *grads = torch.autograd.grad(output, [self.x, *aliases.values()], self.grad_output)
             if grads:
                 torch.cat([grad.flatten() for grad in grads], out=shared.weight_grads)
             return grad_x
 
-        with torch.cuda.device(x.device), torch.random.fork_rng([x.device]):
-            shared.stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(shared.stream):
+        with cuda.device(x.device), torch.random.fork_rng([x.device] if x.is_cuda else []):
+            shared.stream.wait_stream(cuda.current_stream())
+            with cuda.stream(shared.stream):
                 backward(forward())  # whatever must be compiled or loaded is, before the recording
             with shared.recording_into(self.forward_graph):
                 output = forward()

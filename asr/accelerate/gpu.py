@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from asr.accelerate.cuda_graphs import GRAPHS, GraphCache, check_graphs
+from asr.accelerate.cuda_graphs import GRAPHS, GraphCache, check_graphs, fits_in_a_graph
 from asr.accelerate.segments import FLASH, MAX_HEAD_DIM, Segments, attend_segments, check_flash
 from asr.accelerate.swap import Converted
 from asr.core.devices import TRITON, Results, compute_dtype, upload
@@ -20,8 +20,6 @@ from asr.models.packing import Packing
 from asr.models.subsampling import Subsampling
 
 UNPLANNED_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-# A graph holds its activations apart from all other memory. A batch too large for this keeps the GPU busy anyway.
-GRAPH_MEMORY_SHARE = 0.15
 KEPT_BYTES = 80  # about what a block keeps for the backward pass, for each value of its input
 
 
@@ -80,8 +78,7 @@ class GraphedBlocks(SegmentBlocks):
 
     def run_unpadded(self, x: Tensor, context: SegmentContext) -> Tensor:
         is_training = self.training and x.requires_grad and not torch.is_anomaly_enabled()
-        memory = torch.cuda.get_device_properties(x.device).total_memory
-        if is_training and x.numel() * len(self) * KEPT_BYTES < GRAPH_MEMORY_SHARE * memory:
+        if is_training and fits_in_a_graph(x.numel() * len(self) * KEPT_BYTES, x.device):
             return self.graphs.run(Blocks(self), x, context)
         return self.run(x, context)
 
@@ -152,26 +149,33 @@ class CastOnceLinear(Converted, nn.Linear):
 
 
 def check_convolutions(device: torch.device) -> tuple[Results, Results]:
-    """Both Triton convolutions and their gradients. With small whole numbers, every sum is exact."""
-    lengths = torch.tensor([9, 6])
+    """Both Triton convolutions and their gradients. With small whole numbers, every sum is exact, in bfloat16 too."""
+    found: list[Tensor] = []
+    expected: list[Tensor] = []
+    with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng(devices=[]):
+        for is_mixed in (False, True) if device.type == "cuda" else (False,):
+            with torch.autocast(device.type, torch.bfloat16, enabled=is_mixed):
+                found += _convolved(FusedSubsampling, SegmentConvolution, device)
+            with torch.autocast("cpu", enabled=False):
+                expected += _convolved(Subsampling, Convolution, torch.device("cpu"))
+    return found, expected
 
-    def results(subsampling_class: type, convolution_class: type, device: torch.device) -> Results:
-        with torch.random.fork_rng(devices=[]):
-            layers = nn.ModuleList([subsampling_class(8, 16, 16, 4), convolution_class(16, 3, "layer", causal=False)])
-        subsampling: Any
-        convolution: Any
-        subsampling, convolution = layers.to(device)
-        for weight in layers.parameters():
-            weight.data.copy_(_whole_numbers(*weight.shape))
-        x, kept, packing = subsampling(_whole_numbers(2, 9, 8).to(device), lengths, lead=0, dense=False)
-        context = SegmentContext(packing, (), None, Segments.of(kept, len(x), device))
-        mixed = packing.pad(convolution.convolve_rows(x, context, None))
-        weights = [subsampling.first.weight, subsampling.depthwise[0].weight, convolution.depthwise.weight]
-        return [mixed.detach(), *torch.autograd.grad(mixed.sum(), weights)]
 
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
-        found = results(FusedSubsampling, SegmentConvolution, device)
-        return found, results(Subsampling, Convolution, torch.device("cpu"))
+def _convolved(subsampling_class: type, convolution_class: type, device: torch.device) -> Results:
+    subsampling = subsampling_class(bins=8, channels=16, dim=16, factor=4).to(device)
+    convolution = convolution_class(dim=16, kernel=3, norm="layer", causal=False).to(device)
+    weights = [subsampling.first.weight, subsampling.depthwise[0].weight, convolution.depthwise.weight]
+    for weight in (*subsampling.parameters(), *convolution.parameters()):
+        weight.data.copy_(_whole_numbers(*weight.shape))
+    lengths = torch.tensor([9, 5])
+    stem = subsampling.stem(_whole_numbers(2, 9, 8).to(device), lengths)
+
+    rows = _whole_numbers(14, 16).to(device)
+    rows = rows.to(compute_dtype(rows)).requires_grad_()
+    context = SegmentContext(Packing(lengths, 9, device), (), None, Segments.of(lengths, len(rows), device))
+    mixed = convolution.convolve_rows(rows, context, None)
+    gradients = torch.autograd.grad(stem.float().sum() + mixed.float().sum(), [rows, *weights])
+    return [result.detach().float() for result in (stem, mixed, *gradients)]
 
 
 def _whole_numbers(*shape: int) -> Tensor:

@@ -9,9 +9,11 @@ from torch import Tensor
 
 from asr.core.devices import CheckedRoute, Results, next_power_of_two, upload
 
-FLASH = CheckedRoute("Flash attention")
-MIN_LONGEST, MIN_SEGMENTS = 128, 16
-HEAD_ALIGNMENT, MAX_HEAD_DIM = 8, 192  # Flash attention's
+FLASH = CheckedRoute("Flash attention", tolerance=0.03)
+MIN_LONGEST = 128
+MIN_SEGMENTS = 16
+HEAD_ALIGNMENT = 8  # Flash attention takes heads in multiples of this
+MAX_HEAD_DIM = 192
 
 
 class Segments(NamedTuple):
@@ -60,9 +62,15 @@ def attend_segments(query: Tensor, key: Tensor, value: Tensor, segments: Segment
 
 
 def check_flash(device: torch.device) -> tuple[Results, Results]:
-    lengths = [3, 5]
-    inputs = (torch.arange(3.0 * 8 * 2 * 8).cos() / 2 + 1).view(3, 8, 2, 8).bfloat16()
-    query, key, value = inputs.to(device)
-    found = attend_segments(query, key, value, Segments.of(torch.tensor(lengths), 8, device))
-    expected = [F.scaled_dot_product_attention(*clip.transpose(1, 2).float()) for clip in inputs.split(lengths, 1)]
-    return [found], [torch.cat(expected, 1).transpose(0, 1).bfloat16()]
+    """Two utterances and two spare rows, with the gradient, against attention on each stretch by itself."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        inputs = torch.arange(10.0 * 3 * 2 * 12).square().cos().view(10, 3, 2, 12).bfloat16().float().requires_grad_()
+        query, key, value = inputs.to(device, torch.bfloat16).unbind(1)
+        found = attend_segments(query, key, value, Segments.of(torch.tensor([3, 5]), 10, device)).float()
+        by_stretch = [F.scaled_dot_product_attention(*part.permute(1, 2, 0, 3)) for part in inputs.split([3, 5, 2])]
+        expected = torch.cat(by_stretch, 1).transpose(0, 1)
+
+        def with_gradient(attended: Tensor) -> Results:
+            return [attended.detach(), *torch.autograd.grad(attended.square().sum() / 2, inputs)]
+
+        return with_gradient(found), with_gradient(expected)

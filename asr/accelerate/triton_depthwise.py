@@ -9,7 +9,8 @@ from torch import Tensor
 
 from asr.core.devices import next_power_of_two
 
-BLOCK_ROWS, BLOCK_CHANNELS = 64, 64
+BLOCK_ROWS = 64
+BLOCK_CHANNELS = 64
 
 
 @torch.library.custom_op("asr::depthwise", mutates_args=())

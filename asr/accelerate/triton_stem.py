@@ -16,7 +16,8 @@ from asr.models.encoder import subsampled
 
 ROWS = tl.constexpr(16)  # of a convolution's table: nine weights, the bias, and zeros
 BIAS = tl.constexpr(9)
-BLOCK_PLACES, BLOCK_CHANNELS = 64, 64
+BLOCK_PLACES = 64
+BLOCK_CHANNELS = 64
 BLOCKS_PER_SUM = 16
 
 

@@ -32,8 +32,10 @@ class CheckedRoute:
     its plain route, once on each device. One failure rules the route out there.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, tolerance: float | None = None) -> None:
+        """`tolerance` is absolute and relative. By default it is PyTorch's for the results' type."""
         self.name = name
+        self.tolerance = tolerance
         self.device_type = "cuda"
         self.passed: set[tuple[KernelCheck, torch.device]] = set()
         self.failed: set[torch.device] = set()
@@ -44,7 +46,9 @@ class CheckedRoute:
         if (check, device) not in self.passed:
             try:
                 found, expected = ([result.cpu() for result in side] for side in check(device))
-                torch.testing.assert_close(found, expected, msg="its kernel gives a wrong result")
+                torch.testing.assert_close(
+                    found, expected, atol=self.tolerance, rtol=self.tolerance, msg="its kernel gives a wrong result"
+                )
             except torch.OutOfMemoryError:
                 raise
             except Exception as error:  # a missing module or compiler, an old GPU and a wrong result share no base

@@ -107,9 +107,11 @@ class Topology:
     def log_probs(self, logits: Tensor) -> tuple[Tensor, Tensor | None]:
         """Joint outputs [..., C] as log-probabilities of (labels then blanks, TDT's durations or None)."""
         labels = logits.shape[-1] - self.special_outputs
-        symbols, durations = logits, None
+        symbols = logits
+        durations = None
         if self.kind == "tdt":
-            symbols, durations = logits[..., : labels + 1], logits[..., labels + 1 :].log_softmax(-1)
+            symbols = logits[..., : labels + 1]
+            durations = logits[..., labels + 1 :].log_softmax(-1)
         if self.hat:  # labels that sum to one leave blank with the sigmoid of its logit
             symbols = torch.cat([symbols[..., :labels].log_softmax(-1), symbols[..., labels:]], -1)
         return symbols.log_softmax(-1), durations

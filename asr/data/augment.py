@@ -27,7 +27,8 @@ class WaveformAugment:
 
     def __call__(self, clip: Samples, rng: np.random.Generator) -> Samples:
         if self.noises and rng.random() < self.noise_share:
-            source, seconds = self.noises[int(rng.integers(len(self.noises)))], len(clip) / SAMPLE_RATE
+            source = self.noises[int(rng.integers(len(self.noises)))]
+            seconds = len(clip) / SAMPLE_RATE
             start = (source.start or 0.0) + rng.uniform(0, max(source.duration - seconds, 0))
             noise = read_audio(source.audio, start=start, duration=min(seconds, source.duration))
             noise = np.resize(noise, len(clip))  # a short noise repeats

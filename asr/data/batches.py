@@ -99,9 +99,15 @@ class EpochPlan:
 
 
 def _boundaries(seconds: list[float], tokens: list[int], batching: Batching) -> Iterator[int]:
-    size, longest, most = 0, 0.0, 0
+    size = 0
+    longest = 0.0
+    most = 0
     for index, (length, count) in enumerate(zip(seconds, tokens, strict=True)):
-        size, longest, most = size + 1, max(longest, length), max(most, count)
+        size = size + 1
+        longest = max(longest, length)
+        most = max(most, count)
         if size > 1 and (size * longest > batching.seconds or size * most > batching.tokens):
             yield index
-            size, longest, most = 1, length, count
+            size = 1
+            longest = length
+            most = count

@@ -95,7 +95,8 @@ def _split_info(name: str, fields: dict[str, Any]) -> SplitInfo:
 
 
 def _utterance(cut: dict) -> Utterance:
-    recording, supervision = cut["recording"], cut["supervisions"][0]
+    recording = cut["recording"]
+    supervision = cut["supervisions"][0]
     start = None if cut["start"] == 0 and cut["duration"] == recording["duration"] else cut["start"]
     audio = recording["sources"][0]
     channel: Channel = cut["channel"]

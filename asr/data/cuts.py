@@ -30,7 +30,8 @@ def make_cuts(source: Source) -> tuple[dict[str, list[Cut]], list[Rejected]]:
     """The cuts of each split that has any, and every row that was left out."""
     files = list(dict.fromkeys(utterance.audio for listed in source.splits.values() for utterance in listed))
     measured = dict(zip(files, _measure_all(files), strict=True))
-    splits, rejected = {}, list(source.rejected)
+    splits = {}
+    rejected = list(source.rejected)
     for split, listed in source.splits.items():
         cuts: dict[str, Cut] = {}
         for utterance in listed:
@@ -95,11 +96,13 @@ def _cut(utterance: Utterance, info: AudioInfo | InputError, durations_cut: bool
 
 def _stretch(utterance: Utterance, length: float, cut_short: bool) -> tuple[float, float]:
     """Its start and duration within a recording of `length` seconds."""
-    start, duration = 0.0, length
+    start = 0.0
+    duration = length
     if cut_short and (utterance.start is None or utterance.start + utterance.duration > length):
         raise InputError(f"{utterance.audio} {CUT_SHORT.format(length)}")
     if utterance.start is not None:
-        start, duration = utterance.start, min(utterance.duration, length - utterance.start)
+        start = utterance.start
+        duration = min(utterance.duration, length - utterance.start)
         if not 0 <= start <= length or math.inf > utterance.duration > duration + SEGMENT_TOLERANCE:
             raise InputError(
                 f"{utterance.duration:g} s from {start:g} s lie outside the {length:g} s of {utterance.audio}"

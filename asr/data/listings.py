@@ -91,7 +91,8 @@ class Listing:
         for base in (self.folder, self.folder / "clips", Path()):  # Common Voice keeps its audio in clips/
             found = sum(map(os.path.isfile, (_locate(base, name) for name in relative)))
             if found > most:
-                self._base, most = base, found
+                self._base = base
+                most = found
             if found == len(relative):
                 break
 
@@ -107,7 +108,8 @@ class Listing:
         stems = Counter(Path(audio).stem for audio in set(files.values()))
         splits: dict[str, list[Utterance]] = {}
         for split, utterance in self.rows:
-            audio, key = files[utterance.audio], utterance.id
+            audio = files[utterance.audio]
+            key = utterance.id
             if not key:
                 stem = Path(audio).stem
                 name = stem if stems[stem] == 1 else os.path.relpath(audio, self.folder)

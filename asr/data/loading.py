@@ -36,7 +36,8 @@ class Batch:
 
 class BatchReader(Dataset[Batch]):
     def __init__(self, tokenizer: Tokenizer, augment: WaveformAugment) -> None:
-        self.tokenizer, self.augment = tokenizer, augment
+        self.tokenizer = tokenizer
+        self.augment = augment
 
     def __getitem__(self, order: BatchOrder) -> Batch:
         weights, unreadable, clips = [], [], []
@@ -47,10 +48,13 @@ class BatchReader(Dataset[Batch]):
                 samples = read_utterance(utterance, speed)
                 if len(samples) < MIN_SAMPLES:
                     raise InputError(f"{utterance.audio} holds no audio")
-                clip, weight = torch.from_numpy(self.augment(samples, rng)), order.weight
+                clip = torch.from_numpy(self.augment(samples, rng))
+                weight = order.weight
             except InputError as error:  # the row stays, so that every rank still takes this step
                 unreadable.append(f"{utterance.id}: {error}")
-                clip, weight, labels[row] = torch.zeros(MIN_SAMPLES), 0.0, []
+                clip = torch.zeros(MIN_SAMPLES)
+                weight = 0.0
+                labels[row] = []
             clips.append(clip)
             weights.append(weight)
         return Batch(

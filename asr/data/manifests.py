@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 def nemo(path: Path, split: str | None = None) -> Source:
     """JSON lines with `audio_filepath` and `text`. As in NeMo, a row is `duration` seconds from its `offset` or 0."""
-    listing, fields = Listing(path, split or split_named(path)), set[str]()
+    listing = Listing(path, split or split_named(path))
+    fields = set[str]()
     for where, row in _json_rows(path, listing):
         fields.update(row)
         with listing.row(where):
@@ -39,7 +40,8 @@ def nemo(path: Path, split: str | None = None) -> Source:
 
 def lhotse(path: Path, split: str | None = None) -> Source:
     """A cut manifest, or a supervision manifest with its recordings beside it. Each supervision is an utterance."""
-    listing, recordings = Listing(path, split or split_named(path)), {}
+    listing = Listing(path, split or split_named(path))
+    recordings = {}
     if "supervisions" in path.name:
         for where, recording in _json_rows(path.with_name(path.name.replace("supervisions", "recordings")), listing):
             with listing.row(where):
@@ -95,18 +97,24 @@ def kaldi(folder: Path, split: str | None = None) -> Source:
                 entries[key] = "".join(rest).strip()
         return entries
 
-    files, texts, segments, speakers = read("wav.scp", True), read("text", True), read("segments"), read("utt2spk")
+    files = read("wav.scp", True)
+    texts = read("text", True)
+    segments = read("segments")
+    speakers = read("utt2spk")
     for key in texts | (segments or files):
         with listing.row(key):
             if key not in texts or key not in (segments or files):
                 raise InputError(
                     f"it is missing from {'text' if key not in texts else 'segments' if segments else 'wav.scp'}"
                 )
-            recording, start, duration = key, None, None
+            recording = key
+            start = None
+            duration = None
             if segments:
                 if len(fields := segments[key].split()) != 3:
                     raise InputError("its line in segments must be: id recording start end")
-                recording, start = fields[0], seconds(fields[1], "start")
+                recording = fields[0]
+                start = seconds(fields[1], "start")
                 if not re.fullmatch(r"-1(\.0*)?", fields[2]):  # which means the recording's end
                     duration = (seconds(fields[2], "end") or 0.0) - (start or 0.0)
             if recording not in files:

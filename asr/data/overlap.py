@@ -23,7 +23,8 @@ MARGIN_SECONDS = 0.3  # neighbouring segments often share this much padding
 EXAMPLES = 3
 
 LENGTH_TOLERANCE = 0.15  # seconds that a codec may add
-MIN_COMPARED_SECONDS, MAX_COMPARED_SECONDS = 0.5, 10.0
+MIN_COMPARED_SECONDS = 0.5
+MAX_COMPARED_SECONDS = 10.0
 COMPARED_RATE = 8000
 CANDIDATES = 3  # the nearest in length, of those with the same words
 MAX_COMPARED_SPLIT = 50_000  # utterances; a larger one is no dev or test set, and listening to it would take hours
@@ -61,7 +62,8 @@ def overlap_warning(corpus: Corpus, train: Sequence[str], split: str, trained_on
     if trained_on is None or trained_on.folder.resolve() == corpus.folder.resolve():
         if split in train:
             return f"{split} is itself training data, so its WER is too low."
-        trained_on, stored = corpus, corpus.splits[split].shared
+        trained_on = corpus
+        stored = corpus.splits[split].shared
         if stored is not None:
             return _sentence(corpus, split, {name: stored[name] for name in train if name in stored})
     clips = read_clips(corpus, split) if train else []
@@ -98,7 +100,8 @@ def shared_audio(clips: Sequence[Clip], others: Sequence[Clip]) -> dict[str, str
     """The id of each of `clips` that shares audio with one of `others`, and that one's id."""
     recordings = {recording for clip in clips for recording in clip.recordings}
     texts = {clip.letters for clip in clips if clip.letters} if len(clips) <= MAX_COMPARED_SPLIT else set()
-    by_recording, by_text = defaultdict(list), defaultdict(list)
+    by_recording = defaultdict(list)
+    by_text = defaultdict(list)
     for other in others:
         for recording in recordings.intersection(other.recordings):
             by_recording[recording].append(other)

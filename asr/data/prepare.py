@@ -21,7 +21,8 @@ from asr.data.splits import check_split_name, is_held_out
 
 log = logging.getLogger(__name__)
 
-REJECTED, OVERLAP = "rejected.txt", "overlap.txt"
+REJECTED = "rejected.txt"
+OVERLAP = "overlap.txt"
 REJECTIONS_SHOWN = 10
 FILES_IN_DIGEST = 4
 
@@ -73,7 +74,8 @@ def _claim(source: Source, folder: Path, replace: bool, named: bool) -> tuple[Ou
     for split, listed in source.splits.items():
         outputs.claim([manifest_path(folder, split).name], Origin([Input(place, _digest(listed))]))
 
-    gone, origin = [], Origin([Input(place)])
+    gone = []
+    origin = Origin([Input(place)])
     for split, info in _stored_splits(folder).items():
         name = manifest_path(folder, split).name
         if named or info.named_by_user or split in source.splits or not outputs.is_recorded(name):
@@ -127,7 +129,8 @@ def _with_overlaps(splits: dict[str, SplitInfo], manifests: Mapping[str, Path], 
     """Also lists in `report` each utterance that is in what may be training data."""
     clips = {split: [Clip.of(*row) for row in read_manifest(path)] for split, path in manifests.items()}
     overlaps = find_overlaps(clips)
-    lines, marked = [], dict(splits)
+    lines = []
+    marked = dict(splits)
     for split, found in overlaps.items():
         marked[split] = dataclasses.replace(splits[split], shared={k: summarise(v) for k, v in found.items()})
         for other in (other for other in found if not is_held_out(other)):

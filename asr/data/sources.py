@@ -101,7 +101,8 @@ def _librispeech_root(source: Path) -> Path:
 def an4(source: Path) -> Source:
     """CMU AN4, with some of its training speakers held out as `dev`."""
     require_folder(source)
-    train, test = _an4_part(source, "train"), _an4_part(source, "test")
+    train = _an4_part(source, "train")
+    test = _an4_part(source, "test")
     held_out = set(sorted({str(utterance.speaker) for utterance in train})[AN4_DEV_EVERY // 2 :: AN4_DEV_EVERY])
     dev = [utterance for utterance in train if utterance.speaker in held_out]
     train = [utterance for utterance in train if utterance.speaker not in held_out]

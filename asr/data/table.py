@@ -133,15 +133,19 @@ class _SheetReader:
         last: dict[str, float] = {}
         for row in self.sheet.rows():
             with suppress(InputError):  # that row is rejected in its turn
-                times, audio = self._times(row), row.cells[self.audio]
+                times = self._times(row)
+                audio = row.cells[self.audio]
                 if times.get("start") is not None or times.get("end") is not None:
                     last[audio] = max(last.get(audio, 0.0), times.get("start") or 0.0)
         return last
 
     def _segment(self, row: Row) -> tuple[float | None, float | None]:
         """Its start and duration in seconds. An empty cell must not stretch it over other rows' speech."""
-        times, audio = self._times(row), row.cells[self.audio]
-        start, end, duration = times.get("start"), times.get("end"), times.get("duration")
+        times = self._times(row)
+        audio = row.cells[self.audio]
+        start = times.get("start")
+        end = times.get("end")
+        duration = times.get("duration")
         if end is not None:
             if start is None and "start" in times:
                 raise InputError("its start is empty")
@@ -190,7 +194,8 @@ class _SheetReader:
         suspects += [column for column in self.layout.unused if column.holds_times]
         texts: dict[tuple[str, str], str] = {}
         for row in self.sheet.rows() if suspects else ():
-            audio, text = row.cells[self.audio], row.cells[self.sheet.columns["text"][0]]
+            audio = row.cells[self.audio]
+            text = row.cells[self.sheet.columns["text"][0]]
             channel = row.cells[self.layout.channel.place] if self.layout.channel else ""
             if audio and text and texts.setdefault((audio, channel), text) != text:
                 raise InputError(

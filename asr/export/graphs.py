@@ -12,7 +12,8 @@ from asr.models import Transducer
 from asr.models.cache import FRAMES_DONE, KEYS, Cache, StreamState
 
 GRAPHS = ("encoder.onnx", "decoder.onnx", "joiner.onnx")
-LARGE_WEIGHTS, ONE_FILE_BYTES = "encoder.weights", 1_900_000_000  # a protobuf file holds 2 GB
+LARGE_WEIGHTS = "encoder.weights"
+ONE_FILE_BYTES = 1_900_000_000  # a protobuf file holds 2 GB
 OPSET = 17
 
 
@@ -102,17 +103,23 @@ def sherpa_obstacle(network: Transducer, chunk: int) -> str | None:
 def write_graphs(network: Transducer, folder: Path, chunk: int) -> None:
     """With a `chunk` size in encoder frames the encoder streams; with 0 it hears whole clips."""
     layers, hidden = state_shape(network)
-    features, lengths = torch.randn(2, network.frontend.bins, 64), torch.tensor([64, 37])
-    token, slot = torch.ones(2, 1, dtype=torch.int32), torch.zeros(layers, 2, hidden)
+    features = torch.randn(2, network.frontend.bins, 64)
+    lengths = torch.tensor([64, 37])
+    token = torch.ones(2, 1, dtype=torch.int32)
+    slot = torch.zeros(layers, 2, hidden)
     joint = torch.randn(2, network.joint.encoder_projection.out_features, 1)
-    batch, slots, scratch = {0: "N"}, {1: "N"}, folder / "scratch"
+    batch = {0: "N"}
+    slots = {1: "N"}
+    scratch = folder / "scratch"
     scratch.mkdir()  # a large encoder is first written as one file per weight
     inputs = {"features": (features, {0: "N", 2: "T"}), "lengths": (lengths, batch)}
-    outputs, metadata = {"frames": {0: "N", 2: "frames"}, "frame_lengths": batch}, dict[str, object]()
+    outputs = {"frames": {0: "N", 2: "frames"}, "frame_lengths": batch}
+    metadata = dict[str, object]()
     if chunk:
         names = "cache_last_channel", "cache_last_time", "cache_last_channel_len"
         for name, cache in zip(names, in_layout(network.initial_cache(2)), strict=True):
-            inputs[name], outputs[f"next_{name}"] = (cache, batch), batch
+            inputs[name] = (cache, batch)
+            outputs[f"next_{name}"] = batch
             metadata |= {f"{name}_dim{axis}": size for axis, size in enumerate(cache.shape) if axis}
         metadata["window_size"] = metadata["chunk_shift"] = chunk * network.subsampling
     _write((StreamingEncoderGraph if chunk else EncoderGraph)(network), inputs, outputs, scratch / "encoder.onnx")

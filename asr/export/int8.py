@@ -20,7 +20,9 @@ SHARED = {"int8.least": np.float32(1e-12), "int8.step": np.float32(1 / 127), "in
 
 def quantise(folder: Path) -> None:
     model = onnx.load(folder / "encoder.onnx", load_external_data=False)
-    graph, nodes, converted = model.graph, [], set[str]()
+    graph = model.graph
+    nodes = []
+    converted = set[str]()
     stored = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if node.op_type not in ("Gemm", "MatMul") or node.input[1] not in stored:

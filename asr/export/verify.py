@@ -148,12 +148,14 @@ def _outputs(network: Transducer, exported: ExportedNetwork) -> Iterator[tuple[s
                 their_frames = exported.encode_chunk(*inputs, caches[1])
                 yield f"encoder on {batch} chunks of {length} frames", frames, their_frames
                 continue
-            (frames, lengths), (their_frames, their_lengths) = network.encode(*inputs), exported.encode(*inputs)
+            (frames, lengths) = network.encode(*inputs)
+            (their_frames, their_lengths) = exported.encode(*inputs)
             yield f"encoder at {batch} x {length} frames", frames, their_frames
             yield f"encoder's length at {batch} x {length} frames", lengths.double(), their_lengths.double()
 
         tokens = torch.full((batch,), network.vocab_size)
-        state, their_state = network.initial_state(batch), exported.initial_state(batch)
+        state = network.initial_state(batch)
+        their_state = exported.initial_state(batch)
         for step in range(PREDICTOR_STEPS):
             output, state = network.predict(tokens, state)
             their_output, their_state = exported.predict(tokens, their_state)

@@ -29,17 +29,20 @@ def forward_backward(weights: Tensor, band: Band, arcs: Sequence[Arc]) -> tuple[
     import k2
 
     utterance, frame, position = band.nodes
-    (batch, frames), labels = band.starts.shape, max(int(band.labels.max()), 1)
+    (batch, frames) = band.starts.shape
+    labels = max(int(band.labels.max()), 1)
     dense = weights.new_full((2, batch, labels + 1, frames + 1), -torch.inf)
     padding = (frame >= band.table[utterance, 0]) | (position > band.table[utterance, 1])
     dense[:, utterance, position, frame] = weights.masked_fill(padding[:, None], -torch.inf).T
     # k2 reads the topology from a shape: one more column of label arcs means that labels stay on their frame.
     label_frames = frames + 1 - arcs[1].frames
-    px, py = dense[1, :, :labels, :label_frames].contiguous(), dense[0, :, :, :frames].contiguous()
+    px = dense[1, :, :labels, :label_frames].contiguous()
+    py = dense[0, :, :, :frames].contiguous()
     boundary = torch.nn.functional.pad(band.table[:, [1, 0]], (2, 0))
     total, (label_occupancy, blank_occupancy) = k2.mutual_information_recursion(px, py, boundary, return_grad=True)
 
     dense.zero_()
-    dense[1, :, :labels, :label_frames], dense[0, :, :, :frames] = label_occupancy, blank_occupancy
+    dense[1, :, :labels, :label_frames] = label_occupancy
+    dense[0, :, :, :frames] = blank_occupancy
     dense.masked_fill_((total == -torch.inf)[:, None, None], 0)
     return total, dense[:, utterance, position, frame].T.contiguous()

@@ -21,7 +21,9 @@ OUT_OF_REACH = -37.0  # adding a term this many nats smaller does not change a f
 
 def forward_backward(weights: Tensor, band: Band, arcs: Sequence[Arc]) -> tuple[Tensor, Tensor]:
     """Log-likelihoods float64 [B] and occupancies [N, A] for contiguous `weights` [N, A]."""
-    device, weights, all_starts = weights.device, weights.cpu(), band.starts.cpu().numpy()
+    device = weights.device
+    weights = weights.cpu()
+    all_starts = band.starts.cpu().numpy()
     log_likelihood = torch.empty(len(band.frames), dtype=torch.float64)
     occupancy = torch.zeros_like(weights)
     steps = np.array(arcs, dtype=np.int64)
@@ -49,7 +51,8 @@ def _source(starts: Array, width: int, t: int, u: int) -> int:
 @numba.njit(cache=True, inline="always")
 def _arrivals(weights: Array, starts: Array, steps: Array, alpha: Array, t: int, u: int) -> float:
     """The log-sum over the arcs into node (t, u)."""
-    top, scaled = -math.inf, 1.0
+    top = -math.inf
+    scaled = 1.0
     for arc in range(len(steps)):
         before = t - steps[arc, 0]
         slot = _source(starts, alpha.shape[1], before, u - steps[arc, 1])

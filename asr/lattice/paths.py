@@ -42,12 +42,18 @@ def best_path(weights: Tensor, band: Band, arcs: Sequence[Arc]) -> list[tuple[in
     total, occupancy = sum_paths(weights.detach().double() * SHARPNESS, band, arcs)
     if not total.isfinite().all():
         return None
-    choices, starts, stride = occupancy.argmax(1).cpu().numpy(), band.starts[0].tolist(), int(band.strides[0])
-    steps, frame, position, frames = [], 0, 0, int(band.frames[0])
+    choices = occupancy.argmax(1).cpu().numpy()
+    starts = band.starts[0].tolist()
+    stride = int(band.strides[0])
+    steps = []
+    frame = 0
+    position = 0
+    frames = int(band.frames[0])
     while frame < frames:
         arc = int(choices[frame * stride + position - starts[frame]])
         steps.append((frame, position, arc))
-        frame, position = frame + arcs[arc].frames, position + arcs[arc].labels
+        frame = frame + arcs[arc].frames
+        position = position + arcs[arc].labels
     return steps
 
 
@@ -64,7 +70,8 @@ class _SumPaths(torch.autograd.Function):
             from asr.lattice.numba_backend import forward_backward
 
         log_likelihood, occupancy = forward_backward(weights.detach().contiguous(), band, arcs)
-        ctx.band, ctx.arc_scale = band, [1.0 + fastemit * arc.labels for arc in arcs]
+        ctx.band = band
+        ctx.arc_scale = [1.0 + fastemit * arc.labels for arc in arcs]
         ctx.save_for_backward(occupancy)
         ctx.mark_non_differentiable(occupancy)
         ctx.set_materialize_grads(False)

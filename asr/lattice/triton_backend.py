@@ -76,7 +76,9 @@ def sweep_kernel(
     sums = both_sums + direction * rows
     starts = all_starts + utterance * max_frames
     layout = table + utterance * 5
-    frames, labels, width = tl.load(layout), tl.load(layout + 1), tl.load(layout + 2)
+    frames = tl.load(layout)
+    labels = tl.load(layout + 1)
+    width = tl.load(layout + 2)
     lane = tl.arange(0, BLOCK)
     slot = tl.where(backward, width - 1 - lane, lane)
 
@@ -123,7 +125,8 @@ def occupancy_kernel(
     utterance = tl.program_id(1).to(tl.int64)
     starts = all_starts + utterance * max_frames
     layout = table + utterance * 5
-    frames, labels = tl.load(layout), tl.load(layout + 1)
+    frames = tl.load(layout)
+    labels = tl.load(layout + 1)
     total = tl.load(beta + tl.load(layout + 4) + tl.zeros([BLOCK], tl.int64))
     u = tl.load(starts + t) + tl.arange(0, BLOCK)
     row, live = _locate(starts, layout, t, u)

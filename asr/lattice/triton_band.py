@@ -11,7 +11,8 @@ from asr.core.devices import block_size
 def band_starts(occupancy: Tensor, limits: Tensor) -> Tensor:
     batch, frames, positions, _ = occupancy.shape
     starts = torch.empty(batch, frames, dtype=torch.int64, device=occupancy.device)
-    wide, long = block_size(positions), block_size(frames)
+    wide = block_size(positions)
+    long = block_size(frames)
     with torch.cuda.device_of(occupancy):
         window_kernel[(frames, batch)](occupancy.contiguous(), limits, starts, positions, BLOCK=wide)
         connect_kernel[(batch,)](limits, starts, frames, BLOCK=long, num_warps=min(max(long // 256, 1), 16))
@@ -23,9 +24,11 @@ def window_kernel(
     occupancy: tl.tensor, limits: tl.tensor, starts: tl.tensor, positions: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     """One program per frame: the start of the window that keeps most."""
-    utterance, batch = tl.program_id(1).to(tl.int64), tl.num_programs(1)
+    utterance = tl.program_id(1).to(tl.int64)
+    batch = tl.num_programs(1)
     frame = utterance * tl.num_programs(0) + tl.program_id(0)
-    width, last = tl.load(limits + batch + utterance), tl.load(limits + 2 * batch + utterance)
+    width = tl.load(limits + batch + utterance)
+    last = tl.load(limits + 2 * batch + utterance)
     start = tl.arange(0, BLOCK)
     fits = start <= last
     blank = occupancy + (frame * positions + start) * 2
@@ -46,8 +49,10 @@ def _lesser(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 @triton.jit(do_not_specialize=["max_frames"])
 def connect_kernel(limits: tl.tensor, starts: tl.tensor, max_frames: tl.tensor, BLOCK: tl.constexpr) -> None:
     """One program per utterance. Lanes run from the last frame back, so a scan is a minimum over later frames."""
-    utterance, batch = tl.program_id(0).to(tl.int64), tl.num_programs(0)
-    frames, last = tl.load(limits + utterance), tl.load(limits + 2 * batch + utterance)
+    utterance = tl.program_id(0).to(tl.int64)
+    batch = tl.num_programs(0)
+    frames = tl.load(limits + utterance)
+    last = tl.load(limits + 2 * batch + utterance)
     frame = max_frames - 1 - tl.arange(0, BLOCK).to(tl.int64)
     own = starts + utterance * max_frames + frame
     chosen = tl.where(frame < frames - 1, tl.load(own, mask=frame >= 0, other=0), last)

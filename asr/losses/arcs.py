@@ -49,7 +49,8 @@ def arc_log_probs(summary: Tensor, topology: Topology) -> tuple[Tensor, Tensor]:
     all_labels, target, special = summary.split([1, 1, summary.shape[1] - 2], 1)
     # To the topology, the labels together are a vocabulary of one.
     symbols, durations = topology.log_probs(torch.cat([all_labels, special], 1))
-    label, blank = symbols[:, :1] + (target - all_labels), symbols[:, 1:]
+    label = symbols[:, :1] + (target - all_labels)
+    blank = symbols[:, 1:]
     if durations is None:
         return blank, label
     advancing = [durations[:, i] for i, frames in enumerate(topology.durations) if frames]
@@ -64,7 +65,8 @@ def arc_weights(blank: Tensor, label: Tensor, band: Band, objective: Objective) 
         on_top = position - band.starts[utterance, frame] + 1 >= band.table[utterance, 2]
         label = label + blank.roll(-1, 0).masked_fill(on_top[:, None], -torch.inf)
     if objective.delay_penalty or objective.final_blank:
-        frame, frames = band.nodes.frame[:, None], band.table[band.nodes.utterance, :1]
+        frame = band.nodes.frame[:, None]
+        frames = band.table[band.nodes.utterance, :1]
         label = label + objective.delay_penalty * ((frames - 1).to(label.dtype) / 2 - frame)
         if objective.final_blank:
             last = torch.cat([frame + arc.frames == frames for arc in arcs if arc.labels], 1)

@@ -8,7 +8,9 @@ from asr.core.devices import upload
 from asr.core.topology import Arc
 from asr.lattice import full_band, sum_paths
 
-STAY, STEP, SKIP = Arc(1, 0), Arc(1, 1), Arc(1, 2)
+STAY = Arc(1, 0)
+STEP = Arc(1, 1)
+SKIP = Arc(1, 2)
 
 
 def ctc_loss(log_probs: Tensor, labels: Tensor, frame_lengths: Tensor, label_lengths: Tensor) -> Tensor:

@@ -170,7 +170,8 @@ def _band_loss(
     threshold: float | None,
 ) -> Tensor:
     utterance, frame, position = band.nodes
-    frame, position = utterance * encoder.shape[1] + frame, utterance * predictor.shape[1] + position
+    frame = utterance * encoder.shape[1] + frame
+    position = utterance * predictor.shape[1] + position
     flat = encoder.flatten(0, 1), predictor.flatten(0, 1)
     summary = FusedJoint.apply(*flat, *output, frame, position, targets.rows(band), threshold)
     return summary_loss(summary, band, objective)

@@ -94,7 +94,9 @@ class FusedJoint(torch.autograd.Function):
                 logits = joint.logits(joint.hidden(frame[tile], position[tile]))
                 summary[tile] = summarise(logits, rows.targets[tile], rows.special)
         ctx.save_for_backward(*inputs, frame, position, summary)
-        ctx.activation, ctx.rows, ctx.threshold = activation, rows, threshold
+        ctx.activation = activation
+        ctx.rows = rows
+        ctx.threshold = threshold
         return summary
 
     @staticmethod

@@ -42,7 +42,8 @@ def summary_kernel(
     BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
-    logits, summary = all_logits + row * COLUMNS, summaries + row * (3 + EXTRAS)
+    logits = all_logits + row * COLUMNS
+    summary = summaries + row * (3 + EXTRAS)
     blank = tl.load(special)
     # Each lane keeps a running maximum and sum. The maximum starts finite, so that -inf logits give no NaN.
     top = tl.full([BLOCK], -3e38, summaries.dtype.element_ty)
@@ -73,11 +74,15 @@ def gradient_kernel(
     BLOCK: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
-    logits, grad = all_logits + row * COLUMNS, grads + row * (3 + EXTRAS)
-    blank, target, all_labels = tl.load(special), tl.load(targets + row), tl.load(summaries + row * (3 + EXTRAS))
+    logits = all_logits + row * COLUMNS
+    grad = grads + row * (3 + EXTRAS)
+    blank = tl.load(special)
+    target = tl.load(targets + row)
+    all_labels = tl.load(summaries + row * (3 + EXTRAS))
     for first in range(0, COLUMNS, BLOCK):
         column = first + tl.arange(0, BLOCK)
-        inside, extra = column < COLUMNS, column - (COLUMNS - EXTRAS)
+        inside = column < COLUMNS
+        extra = column - (COLUMNS - EXTRAS)
         x = tl.load(logits + column, mask=inside, other=0.0).to(all_labels.dtype)
         out = tl.exp(x - all_labels) * tl.load(grad) + tl.where(column == target, tl.load(grad + 1), 0.0)
         out = tl.where(column == blank, tl.load(grad + 2), out)

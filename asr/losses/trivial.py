@@ -37,11 +37,13 @@ class _Prune(torch.autograd.Function):
         grads = [
             torch.zeros_like(x, dtype=torch.float32 if x.dtype == torch.float16 else None) for x in (am, lm) if learns
         ]
-        loss, widths = am.new_empty(len(am), dtype=sum_dtype(am)), torch.empty_like(targets.labels)
+        loss = am.new_empty(len(am), dtype=sum_dtype(am))
+        widths = torch.empty_like(targets.labels)
         starts = am.new_empty(len(am), int(targets.frames.max()), dtype=torch.int64)
         size = max(GROUP_ELEMENTS["cpu" if am.is_cpu else "cuda"] // (am.shape[1] * sum(lm.shape[1:])), 1)
         for group in (slice(first, first + size) for first in range(0, len(am), size)):
-            frames, labels = targets.frames[group], targets.labels[group]
+            frames = targets.frames[group]
+            labels = targets.labels[group]
             spans = (group, slice(int(frames.max()))), (group, slice(int(labels.max()) + 1))
             inputs = [
                 x[span].detach().to(loss.dtype).requires_grad_(learns) for x, span in zip((am, lm), spans, strict=True)
@@ -53,7 +55,8 @@ class _Prune(torch.autograd.Function):
                 loss[group] = -paths.log_likelihood.detach()
             occupancy = paths.occupancy.view(len(frames), inputs[0].shape[1], -1, 2)
             band = pruned_band(occupancy, frames, labels, width, guide.topology.label_step == 1)
-            starts[group], widths[group] = band.starts[:, -1:], band.widths
+            starts[group] = band.starts[:, -1:]
+            widths[group] = band.widths
             starts[spans[0]] = band.starts
             if learns:
                 found = torch.autograd.grad(paths.log_likelihood, inputs, -torch.ones_like(loss[group]))
@@ -73,12 +76,14 @@ def _log_probs(am: Tensor, lm: Tensor, next_label: Tensor, blank: int, smoothing
     `am` is [B, T, V] and `lm` [B, U + 1, V]. The normaliser of every node is one matrix product. A share
     `smoothing` of each log-probability comes from `lm` alone, which keeps `lm` a language model.
     """
-    am, lm = am - am.detach().amax(2, keepdim=True), lm.log_softmax(2)
+    am = am - am.detach().amax(2, keepdim=True)
+    lm = lm.log_softmax(2)
     normaliser = torch.bmm(am.exp(), lm.exp().transpose(1, 2)).add_(NORMALISER_FLOOR).log()
 
     columns = torch.nn.functional.pad(next_label, (0, 1), value=blank)
     am_picked = am.gather(2, columns[:, None].expand(-1, am.shape[1], -1))
     am_label, am_blank = am_picked.split([columns.shape[1] - 1, 1], 2)
-    lm_label, lm_blank = lm.gather(2, next_label[..., None]).transpose(1, 2), lm[:, None, :, blank]
+    lm_label = lm.gather(2, next_label[..., None]).transpose(1, 2)
+    lm_blank = lm[:, None, :, blank]
     blanks = (am_blank - normaliser).mul_(1 - smoothing).add_(lm_blank)
     return blanks.view(-1, 1), (am_label - normaliser).mul_(1 - smoothing).add_(lm_label).view(-1, 1)

@@ -10,7 +10,10 @@ from asr.core.devices import next_power_of_two, upload
 from asr.core.errors import InputError
 from asr.core.records import SAMPLE_RATE
 
-HOP, WINDOW, FFT = 160, 400, 512  # samples
+# In samples.
+HOP = 160
+WINDOW = 400
+FFT = 512
 LEAD = (WINDOW - HOP) // 2  # how far a Kaldi window reaches past either end of its own 10 ms
 PREEMPHASIS = 0.97
 

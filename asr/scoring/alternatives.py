@@ -50,7 +50,8 @@ def closest_reading(reference: str, hypothesis: str, normalise: Callable[[str], 
     if groups:
         raise InputError("a '{' is never closed")
 
-    parts, choices = [], row[-1].choices
+    parts = []
+    choices = row[-1].choices
     while choices:
         part, choices = choices
         parts.append(part)

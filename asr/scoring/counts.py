@@ -116,7 +116,8 @@ def score(references: Mapping[str, str], hypotheses: Mapping[str, str], normalis
             raise InputError(f"no {lack} for {name_some(sorted(odd))}")
     if not references:
         raise InputError("there are no utterances to score")
-    ids, normalise = sorted(references), NORMALISERS[normaliser]
+    ids = sorted(references)
+    normalise = NORMALISERS[normaliser]
     sides = [[normalise(side[key]).split() for key in ids] for side in (references, hypotheses)]
     if too_long := [key for key, *texts in zip(ids, *sides, strict=True) if max(map(len, texts)) > MAX_WORDS]:
         raise InputError(f"{name_some(too_long)} passes the limit of {MAX_WORDS:,} words in one utterance")
@@ -146,7 +147,9 @@ def compare(a: Score, b: Score) -> dict[str, Any]:
 
 def _resample(counts: NDArray[np.int64]) -> NDArray[np.float64]:
     """Each row's sum over seeded draws of utterances, with replacement: [rows, RESAMPLES]."""
-    rng, size, values = np.random.default_rng(0), counts.shape[1], counts.astype(float)
+    rng = np.random.default_rng(0)
+    size = counts.shape[1]
+    values = counts.astype(float)
     return np.stack([values @ np.bincount(rng.integers(size, size=size), minlength=size) for _ in range(RESAMPLES)], 1)
 
 

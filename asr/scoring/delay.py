@@ -23,7 +23,9 @@ def read_ctm(path: Path, ids: Iterable[str]) -> dict[str, Timed]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if (cells := line.split()) and not line.startswith(";;"):
             try:
-                start, duration, word = float(cells[2]), float(cells[3]), cells[4]
+                start = float(cells[2])
+                duration = float(cells[3])
+                word = cells[4]
             except (ValueError, IndexError):
                 start = duration = math.nan
             if not math.isfinite(start + duration):

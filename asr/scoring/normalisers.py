@@ -42,7 +42,8 @@ def _without_single_quotes(text: str) -> str:
     """A mark before one word and another after a later one are quotes. One alone is an apostrophe, as in 'em."""
     if "'" not in text:
         return text
-    characters, opened = list(text), None
+    characters = list(text)
+    opened = None
     for mark in OPENING_QUOTE_OR_CLOSING.finditer(text):
         if mark["opening"]:
             opened = mark.start() if opened is None else opened

@@ -23,7 +23,8 @@ def read_pairs(reference: Path, hypothesis: Path, pair_by: str | None, normalise
         if pair_by is None:
             log.info("paired line by line, since no ids were found in both files; --pair id takes the first words")
     else:
-        references, hypotheses = files[0].by_id(), files[1].by_id()
+        references = files[0].by_id()
+        hypotheses = files[1].by_id()
         if Layout.TRN in (files[0].layout, files[1].layout):  # sclite ignores the letter case of ids
             hypotheses = _in_the_case_of(references, hypotheses)
     if files[0].layout is Layout.TRN:

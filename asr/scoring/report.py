@@ -9,7 +9,8 @@ import jinja2
 from asr.core.files import read_text, write_text
 from asr.scoring.counts import Aligned, Score
 
-SHOWN_CONFUSIONS, SHOWN_UTTERANCES = 15, 5000
+SHOWN_CONFUSIONS = 15
+SHOWN_UTTERANCES = 5000
 
 
 def is_report(path: Path) -> bool:

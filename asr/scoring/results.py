@@ -76,7 +76,8 @@ def results_table(results: dict[str, Any]) -> str:
 
 def compare_folders(a: Path, b: Path, normaliser: str | None) -> dict[str, Any]:
     """For each split that both hold. The normaliser is by default the one that both recorded."""
-    entries, compared = (read_results(a), read_results(b)), {}
+    entries = (read_results(a), read_results(b))
+    compared = {}
     for split in (split for split in entries[0] if split in entries[1]):
         names = [normaliser or entry[split].get("normaliser", "plain") for entry in entries]
         if names[0] != names[1]:

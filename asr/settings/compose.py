@@ -154,7 +154,8 @@ def _explain(error: Exception, schema: type) -> NoReturn:
     if isinstance(error, MissingConfigException):
         choices = f"; choose from {', '.join(o for o in error.options if o != 'base')}" if error.options else ""
         raise InputError(f"unknown config '{error.missing_cfg_file}'{choices}") from None
-    reason, cause = str(error).splitlines()[0], error.__cause__ or error
+    reason = str(error).splitlines()[0]
+    cause = error.__cause__ or error
     if unknown := re.match(r"Could not (?:override|find) '(.*?)'", reason):
         refuse_key(schema, unknown[1].replace("/", "."))
     if isinstance(cause, ValidationError) and (override := re.match(r"Error merging override \+*(.*?)=(.*)", reason)):

@@ -29,7 +29,8 @@ from asr.settings.rules import (
     whole,
 )
 
-MAX_BEAM, MAX_SYMBOLS = 1_000, 100
+MAX_BEAM = 1_000
+MAX_SYMBOLS = 100
 
 Width = Annotated[int, whole(1, 16_384)]
 Depth = Annotated[int, whole(1, 256)]

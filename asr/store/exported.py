@@ -28,7 +28,8 @@ class ExportedNetwork:
         config, self.tokenizer = read_description(folder)
         check_classes(config["frontend"], folder / CONFIG)  # the graphs stand for all the other parts
         self.frontend: LogMel = instantiate(config["frontend"])
-        self.vocab_size, self.topology = self.tokenizer.size, Topology(**config["topology"])
+        self.vocab_size = self.tokenizer.size
+        self.topology = Topology(**config["topology"])
         self.utterance_seconds: float | None = config.get("utterance_seconds")
         self._encoder, self._decoder, self._joiner = (
             _Graph(folder / f"{name}.onnx") for name in ("encoder", "decoder", "joiner")
@@ -38,7 +39,8 @@ class ExportedNetwork:
             raise InputError(f"{folder / 'encoder.onnx'} was not written by `asr export`")
         self.subsampling = int(metadata["subsampling_factor"])
         self._state_shape = int(metadata["pred_rnn_layers"]), int(metadata["pred_hidden"])
-        self._folder, shift = folder, int(metadata.get("chunk_shift", 0))
+        self._folder = folder
+        shift = int(metadata.get("chunk_shift", 0))
         self.chunks = (shift // self.subsampling,) if shift else ()
         self.chunk_ms = 1000 * HOP * shift // SAMPLE_RATE or None
         self._cache_shapes = [

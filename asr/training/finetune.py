@@ -44,13 +44,15 @@ def inherit(config: DictConfig, model: dict[str, Any], given: set[str]) -> None:
         config.loss.topology = config.model.topology = model["topology"]
     if not (model["trivial_head"] or {"loss", "experiment", "loss.band"} & given):
         # A new trivial joiner's bands would force wrong alignments on a trained joint.
-        config.loss.band, config.model.trivial_head = None, False
+        config.loss.band = None
+        config.model.trivial_head = False
     wants_ctc = (
         not Topology(**config.loss.topology).has_joint
         or {"experiment", "loss.ctc_weight", "loss.consistency_weight"} & given
     )
     if not (model["ctc_head"] or wants_ctc):  # a new head's loss would swamp the trained joint's
-        config.loss.ctc_weight, config.model.ctc_head = 0.0, False
+        config.loss.ctc_weight = 0.0
+        config.model.ctc_head = False
     for part in MODEL_PARTS:
         if f"model/{part}" not in given:
             own = {key: OmegaConf.select(config, key) for key in sorted(given) if key.startswith(f"model.{part}.")}

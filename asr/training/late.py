@@ -37,7 +37,8 @@ class LateReader:
             self.flush()
 
     def flush(self) -> None:
-        pending, self.pending = self.pending, None
+        pending = self.pending
+        self.pending = None
         if pending is None:
             return
         if pending.arrived:

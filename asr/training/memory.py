@@ -31,7 +31,8 @@ from asr.training.heads import Transcripts, TransducerHead
 from asr.training.optim import MuonAdamW
 from asr.training.step import batch_losses, training_device, training_precision
 
-MAX_SECONDS, MAX_LABELS = 600, 10_000
+MAX_SECONDS = 600
+MAX_LABELS = 10_000
 PROBE_SECONDS = 30  # in the smaller batch
 CHARACTERS = 30  # the size that a character vocabulary is taken to have
 DEFAULT_BAND = 5

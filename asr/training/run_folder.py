@@ -16,7 +16,9 @@ from asr.core.ownership import Origin, Outputs, Status
 from asr.store.checkpoint import BEST, CHECKPOINTS, RUN_SETTINGS, load_checkpoint
 
 LOCK_WAIT_SECONDS = 8  # the loader workers of a killed job hold its lock for up to 5
-LOG, METRICS, LOGS = "train.log", "metrics.csv", "logs"
+LOG = "train.log"
+METRICS = "metrics.csv"
+LOGS = "logs"
 BEGINNINGS = {  # how a file is known for ours where no digest is recorded: it keeps growing, or release 0.1 wrote it
     RUN_SETTINGS: rb"seed: \d+\r?\nrun:",
     LOG: rb"\d{4}-\d\d-\d\d [\d:,]+ [A-Z]+ |\Z",

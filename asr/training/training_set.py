@@ -48,7 +48,8 @@ def read_splits(corpus: Corpus, splits: str | Sequence[str] | None, setting: str
 
 def fingerprint(utterances: Sequence[Utterance]) -> dict[str, Any]:
     """Identifies a training set, wherever its audio has moved to: its texts, and the audio that goes with each."""
-    texts, segments = hashlib.sha256(), hashlib.sha256()
+    texts = hashlib.sha256()
+    segments = hashlib.sha256()
     for utterance in utterances:
         texts.update(f"{utterance.id}\t{utterance.duration:.2f}\t{utterance.text}\n".encode())
         name = os.path.basename(utterance.audio).rpartition(".")[0]  # noqa: PTH119 (Path takes seconds on a large corpus)

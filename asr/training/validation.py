@@ -22,7 +22,8 @@ from asr.training.module import TransducerModule
 log = logging.getLogger(__name__)
 
 UTTERANCES_PER_BATCH = 32  # what `limit_val_batches` counts in
-STUCK_AFTER, STUCK_EMPTY = 0.3, 0.9  # share of the run, share of empty dev outputs
+STUCK_AFTER = 0.3  # share of the run
+STUCK_EMPTY = 0.9  # share of the dev outputs
 
 
 def dev_subset(dev: list[Utterance], limit: float | None) -> list[Utterance]:

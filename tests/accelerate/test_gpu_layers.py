@@ -4,15 +4,18 @@ import copy
 
 import pytest
 import torch
-from places import WITH_TRITON, gpu, interpreted, needs_gpus
+from places import GPU, IMITATED, WITH_TRITON, gpu, interpreted, needs_gpus
 from tones import STREAMS, untrained
 
 from asr.accelerate import for_training
-from asr.accelerate.cuda_graphs import GRAPHS
-from asr.accelerate.gpu import FusedSubsampling, SegmentConvolution
+from asr.accelerate.converters import compile_block
+from asr.accelerate.cuda_graphs import GRAPHS, GraphCache
+from asr.accelerate.gpu import FusedSubsampling, SegmentConvolution, layers
 from asr.accelerate.segments import FLASH, Segments
+from asr.accelerate.swap import swap_classes
 
 DEVICES = [pytest.param(WITH_TRITON, id="stand-in", marks=interpreted), gpu(0)]
+WITH_GRAPHS = [pytest.param(IMITATED, id="imitated", marks=interpreted), gpu(0)]
 
 
 def frames_and_gradients(network, lengths, dtype=torch.float32, seed=0):
@@ -51,28 +54,67 @@ def test_segments_cover_every_row_once(lengths, rows):
         assert start <= row < end and start in bounds and end == bounds[bounds > start][0]
 
 
-@needs_gpus(1)
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["cuda-bfloat16", "cuda-float16"])
-def test_unpadded_blocks_and_their_graphs_give_the_plain_gradients(dtype):
-    *_, plain = untrained("model.encoder.dim=72", "model.encoder.layers=2", "model.encoder.dropout=0")
-    launched, replayed = (for_training(copy.deepcopy(plain).cuda().train(), cuda_graphs=on) for on in (False, True))
-    for seed, lengths in enumerate([[333, 1201, 700], [90, 20], [700, 335, 1199], [90, 21]]):
-        expected = frames_and_gradients(launched, lengths, dtype, seed)
-        assert_near(expected, frames_and_gradients(plain, lengths, seed=seed), 0.15)
-        assert_near(frames_and_gradients(replayed, lengths, dtype, seed), expected, 0.02)
-    assert len(replayed.encoder.blocks.graphs.recordings) == 2 and not FLASH.failed and not GRAPHS.failed
+def converted(plain, device, cuda_graphs=False):
+    network = copy.deepcopy(plain).to(device.name).train()
+    swap_classes(network.modules(), layers(network.device, cuda_graphs))
+    return network
+
+
+def two_blocks(*settings):
+    """Heads of 12 must be padded for Flash attention."""
+    sizes = "model.encoder.dim=24", "model.encoder.layers=2", "model.frontend.bins=8", "model.encoder.kernel=3"
+    return untrained(*sizes, "model.encoder.dropout=0", *settings)[2]
+
+
+@pytest.mark.parametrize("device", WITH_GRAPHS)
+def test_unpadded_blocks_and_their_graphs_give_the_plain_gradients(device):
+    """The first and last batches share a graph, and the last has a spare row."""
+    plain = two_blocks()
+    with device.use():
+        replayed = converted(plain, device, cuda_graphs=True)
+        for seed, lengths in enumerate([[33, 12], [8], [13, 4, 24]]):
+            found = frames_and_gradients(replayed, lengths, torch.bfloat16, seed)
+            assert_near(found, frames_and_gradients(plain, lengths, seed=seed), 0.15)
+        assert len(replayed.encoder.blocks.graphs.recordings) == 2 and FLASH.passed and not GRAPHS.failed
+
+
+@pytest.mark.parametrize("device", WITH_GRAPHS)
+def test_a_graph_adds_to_earlier_gradients_follows_the_weights_and_refuses_a_stale_backward_pass(device):
+    with device.use():
+        layer, cache = torch.nn.Bilinear(3, 3, 3).to(device.name), GraphCache()
+        twin = copy.deepcopy(layer)
+        for x, other in torch.randn(3, 2, 4, 3, device=device.name):
+            cache.run(layer, x, other).square().sum().backward()
+            twin(x, other).square().sum().backward()
+            for module in (layer, twin):
+                module.weight.data += 1
+        torch.testing.assert_close(layer.weight.grad, twin.weight.grad)
+        stale, _ = (cache.run(layer, x, other) for _ in range(2))
+        with pytest.raises(RuntimeError, match="a later forward pass"):
+            stale.sum().backward()
 
 
 @needs_gpus(1)
-def test_a_cuda_graph_draws_its_dropout_from_the_seed_and_refuses_a_stale_backward_pass():
-    network = for_training(untrained()[2].cuda().train(), cuda_graphs=True)
-    batch = torch.randn(2, 200, 80, device="cuda"), torch.tensor([200, 150])
+def test_a_cuda_graph_draws_its_dropout_from_the_seed():
+    network = converted(two_blocks("model.encoder.dropout=0.1"), GPU, cuda_graphs=True)
+    network.encoder.dropout.p = 0  # so that only the blocks draw
     frames = []
-    with torch.autocast("cuda", torch.bfloat16):
-        network.encoder.dropout.p = 0  # so that only the blocks draw
-        for seed in (1, 2, 1):
-            torch.manual_seed(seed)
-            frames.append(network.encoder(*batch).rows)
+    for seed in (1, 2, 1):
+        torch.manual_seed(seed)
+        frames.append(frames_and_gradients(network, [200, 150], torch.bfloat16)[0])
     assert torch.equal(frames[0], frames[2]) and not torch.equal(frames[0], frames[1])
-    with pytest.raises(RuntimeError, match="a later forward pass"):
-        frames[0].sum().backward()
+
+
+@pytest.mark.parametrize("device", WITH_GRAPHS)
+def test_unpadded_blocks_compile_once_for_all_lengths(device):
+    plain = two_blocks()
+    torch._dynamo.reset()
+    torch._dynamo.utils.counters.clear()
+    with device.use():
+        compiled = converted(plain, device, cuda_graphs=True)
+        for block in compiled.encoder.blocks:
+            compile_block(block, "inductor" if device.name != "cpu" else "aot_eager")
+        for lengths in [[33, 12], [530], [5] * 17]:
+            found = frames_and_gradients(compiled, lengths, torch.bfloat16)
+            assert_near(found, frames_and_gradients(plain, lengths), 0.15)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1

@@ -67,7 +67,8 @@ def _config(theirs: dict[str, Any]) -> dict[str, Any]:
     def part(name: str, **settings: Any) -> dict[str, Any]:
         return {"_target_": f"asr.models.{name}", "_partial_": True, **settings}
 
-    encoder, dim = theirs["encoder_config"], theirs["decoder_hidden_size"]
+    encoder = theirs["encoder_config"]
+    dim = theirs["decoder_hidden_size"]
     return {
         "_target_": "asr.models.Transducer",
         "frontend": {"_target_": "asr.models.LogMel", "style": "parakeet", "bins": encoder["num_mel_bins"]},
@@ -119,8 +120,10 @@ def _rename(theirs: dict[str, Tensor], encoder: dict[str, Any]) -> dict[str, Ten
 def _tokenizer(theirs: dict[str, Any]) -> Tokenizer:
     """The SentencePiece model that `tokenizer.json` was converted from: its pieces are in the order of their merges."""
     proto: Any = sentencepiece_model_pb2.ModelProto()  # type: ignore[attr-defined]
-    proto.trainer_spec.model_type, proto.normalizer_spec.name = proto.trainer_spec.BPE, "identity"
-    whole, kinds = {token["content"] for token in theirs["added_tokens"]}, proto.SentencePiece
+    proto.trainer_spec.model_type = proto.trainer_spec.BPE
+    proto.normalizer_spec.name = "identity"
+    whole = {token["content"] for token in theirs["added_tokens"]}
+    kinds = proto.SentencePiece
     for piece, index in sorted(theirs["model"]["vocab"].items(), key=lambda item: item[1]):
         kind = kinds.USER_DEFINED if piece in whole else kinds.NORMAL
         proto.pieces.add(
