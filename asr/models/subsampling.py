@@ -59,9 +59,14 @@ class Subsampling(nn.Module):
         return x * valid_frames(lengths, x.shape[1], x.device)[:, :, None, None].to(x.dtype)
 
     def initialise(self) -> None:
-        """Weights that keep the features' scale."""
+        """Weights that keep the features' scale.
+
+        The last layer keeps its random bias. Without one, a frame that SpecAugment has masked would be all zeros, and
+        each block's norm would multiply that frame's gradient by several hundred.
+        """
         layer: Any
         for layer in (self.first, *self.depthwise, *self.pointwise, self.output):
             is_rectified = layer is self.first or layer in self.pointwise
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu" if is_rectified else "linear")
-            nn.init.zeros_(layer.bias)
+            if layer is not self.output:
+                nn.init.zeros_(layer.bias)

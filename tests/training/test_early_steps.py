@@ -46,3 +46,13 @@ def test_the_second_view_starts_late_but_the_first_steps_try_its_memory(tmp_path
     late = "loss.consistency_weight=0.2", "loss.consistency_start=0.7", "trainer.log_every_n_steps=1", "data.dev=[]"
     asr_command(*train_arguments(data, tmp_path, *late, "trainer.max_steps=8"))
     assert views == [2, 2, 2, 1, 1, 1, 2, 2] and list(metrics(tmp_path, "loss_consistency")) == [1, 2, 3, 7, 8]
+
+
+def test_masked_frames_do_not_blow_up_a_deep_encoders_first_gradient():
+    encoder = untrained("model.encoder.layers=19")[2].encoder
+    encoder.initialise()
+    features = torch.randn(1, 80, 80)
+    features[:, 20:50] = 0
+    rows = encoder(features, torch.tensor([80])).rows
+    (rows * torch.randn_like(rows)).mean().backward()
+    assert torch.nn.utils.get_total_norm([weight.grad for weight in encoder.parameters()]) < 100
