@@ -5,14 +5,17 @@ steady in every band of frequencies. That is true of silence, hiss, hum and held
 clatter, may hide speech and is left to the model.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from asr.audio.samples import SILENT_POWER, Channels, Samples, frame_power, runs
+from asr.audio.samples import SILENT_POWER, Channels, Samples, decibels, frame_power, runs
 from asr.core.records import SAMPLE_RATE
 
 FRAME = SAMPLE_RATE // 50  # samples: 20 ms
+SHORT_FRAME = FRAME // 2
 SYLLABLE_FRAMES = 8  # levels are averaged over about one syllable
 
 SPECTRUM_WINDOW = np.hanning(2 * FRAME).astype(np.float32)
@@ -24,23 +27,60 @@ OVERALL_RANGE = 6.0
 BAND_RANGE = 3.0
 ONE_BIN_RANGE = 15.0  # noise in n bins ranges by chance up to this over the root of n
 
-CUT_FRAME = SAMPLE_RATE // 100
 CUT_WEIGHTS = np.hanning(43)  # 0.4 s, weighted so that a shorter pause is still cut at its centre
 
+# Noise that was put between clips
+FILLER_FRAMES = 15  # it lasts at least this many short frames,
+FILLER_RANGE = 4.5  # its level keeps within this many dB,
+FILLER_STEP = 10.0  # the audio on each side is this much quieter,
+FILLER_DEPTH = 15.0  # and the loud parts of the recording are this much louder,
+LONG_FILLER_FRAMES = 100  # unless it lasts longer than any sound of speech
 
-def steady_frames(samples: Samples, span: int) -> NDArray[np.bool_]:
-    """For each whole `FRAME` of `samples`, whether it lies within `span` frames that are steady."""
-    steady = np.zeros(len(samples) // FRAME, bool)
+
+def emphasised_power(samples: Samples) -> NDArray[np.float32]:
+    """The power of each whole `SHORT_FRAME`, without the rumble that would drown the rest.
+
+    It is cheap and rules out nearly all speech, so the functions below start from it and look closer only where needed.
+    """
+    return frame_power(_emphasised(samples), SHORT_FRAME)
+
+
+def steady_frames(samples: Samples, power: NDArray[np.float32], span: int) -> NDArray[np.bool_]:
+    """For each whole `FRAME`, whether it lies within `span` frames that are steady. `power` is `emphasised_power`."""
+    steady = np.zeros(len(power) // 2, bool)
     if len(steady) < span:
         return steady
-    emphasised = np.diff(samples, prepend=2 * samples[0] - samples[1])  # or rumble would drown the rest
-    # The overall level is cheap and rules out nearly all speech, so only what passes gets a spectrum.
-    overall = frame_power(emphasised, FRAME)[:, None]
-    for first, last in _steady_stretches(overall, span, OVERALL_RANGE):
-        bands, ranges = _band_power(emphasised[first * FRAME : last * FRAME])
+    overall = power[:-1:2] + power[1::2]
+    for first, last in _steady_stretches(overall[:, None], span, OVERALL_RANGE):
+        bands, ranges = _band_power(_emphasised(samples[first * FRAME : last * FRAME]))
         for start, end in _steady_stretches(bands, span, ranges):
             steady[first + start : first + end] = True
     return steady
+
+
+def filler_noise(samples: Samples, power: NDArray[np.float32]) -> list[tuple[int, int]]:
+    """The stretches of even noise that start and stop abruptly out of silence, counted in `SHORT_FRAME`.
+
+    Editors and telephone links put such noise between stretches of speech. It is no background, since it is missing on
+    both sides, so no speech lies hidden in it. `power` is `emphasised_power`.
+    """
+    if len(power) < FILLER_FRAMES:
+        return []
+    found = []
+    for first, last in _within_range(power[:, None], FILLER_FRAMES, FILLER_RANGE):
+        # Of the two frames on each side, the nearer may hold some of the noise.
+        sides = [side.tolist() for side in (power[max(first - 2, 0) : first], power[last : last + 2]) if len(side)]
+        if sides and max(map(min, sides)) * _ratio(FILLER_STEP) < power[(first + last) // 2]:
+            found.append((max(first - 1, 0), min(last + 1, len(power))))
+    if not found:
+        return []
+    raw_power = frame_power(samples, SHORT_FRAME)
+    faint = np.percentile(raw_power, 95) / _ratio(FILLER_DEPTH)
+    return [
+        (first, last)
+        for first, last in found
+        if last - first > LONG_FILLER_FRAMES or np.median(raw_power[first:last]) < faint
+    ]
 
 
 def level_range(samples: Samples) -> float:
@@ -52,21 +92,47 @@ def level_range(samples: Samples) -> float:
 def quietest_point(samples: Samples | Channels, first: int, last: int) -> int:
     """The sample between `first` and `last` around which there is least sound, in all channels together."""
     reach = len(CUT_WEIGHTS) // 2
-    start = max(first - reach * CUT_FRAME, 0)
-    power = np.atleast_2d(frame_power(samples[..., start : last + reach * CUT_FRAME], CUT_FRAME)).sum(0)
-    around = np.convolve(np.pad(power, reach, "reflect"), CUT_WEIGHTS, "valid")
-    skipped = (first - start) // CUT_FRAME
-    best = skipped + int(around[skipped : (last - start) // CUT_FRAME].argmin())
-    return start + best * CUT_FRAME + CUT_FRAME // 2
+    start = max(first - reach * SHORT_FRAME, 0)
+    power = np.atleast_2d(frame_power(samples[..., start : last + reach * SHORT_FRAME], SHORT_FRAME)).sum(0)
+    loudness = power**0.25  # in power, a short pause would count for nothing beside its loud neighbours
+    around = np.convolve(np.pad(loudness, reach, "reflect"), CUT_WEIGHTS, "valid")
+    skipped = (first - start) // SHORT_FRAME
+    best = skipped + int(around[skipped : (last - start) // SHORT_FRAME].argmin())
+    return start + best * SHORT_FRAME + SHORT_FRAME // 2
+
+
+def _emphasised(samples: Samples) -> Samples:
+    """Each sample less the one before. The first repeats the second, so that the length stays."""
+    differences = np.empty_like(samples)
+    np.subtract(samples[1:], samples[:-1], out=differences[1:])
+    differences[:1] = differences[1] if len(samples) > 1 else 0
+    return differences
+
+
+def _ratio(db: Any) -> Any:
+    return 10 ** (db / 10)
 
 
 def _steady_stretches(power: NDArray, span: int, ranges: float | NDArray) -> list[tuple[int, int]]:
-    """The frames covered by spans in which every band of `power` [frames, bands] keeps within its range in dB."""
-    count = len(power) - SYLLABLE_FRAMES + 1
-    smoothed = sum((power[shift : shift + count] for shift in range(1, SYLLABLE_FRAMES)), power[:count])
-    spans = sliding_window_view(smoothed + SILENT_POWER, span - SYLLABLE_FRAMES + 1, axis=0)
-    starts_steady_span = (spans.max(-1) < 10 ** (ranges / 10) * spans.min(-1)).all(1)
-    return [(first, last + span - 1) for first, last in runs(starts_steady_span)]
+    """As `_within_range`, for the mean of `power` over a syllable."""
+    totals = np.cumsum(power, axis=0, dtype=np.float64)
+    smoothed = totals[SYLLABLE_FRAMES - 1 :].copy()
+    smoothed[1:] -= totals[:-SYLLABLE_FRAMES]
+    stretches = _within_range(smoothed, span - SYLLABLE_FRAMES + 1, ranges)
+    return [(first, last + SYLLABLE_FRAMES - 1) for first, last in stretches]
+
+
+def _within_range(power: NDArray, span: int, ranges: float | NDArray) -> list[tuple[int, int]]:
+    """The stretches made of `span` frames in which each band of `power` [frames, bands] keeps within its range in dB."""
+    highest = lowest = power + SILENT_POWER
+    covered = 1
+    while covered < span:  # the extremes of each frame and the `covered - 1` after it
+        shift = min(covered, span - covered)
+        highest = np.maximum(highest[:-shift], highest[shift:])
+        lowest = np.minimum(lowest[:-shift], lowest[shift:])
+        covered += shift
+    starts_a_span = (highest < _ratio(ranges) * lowest).all(1)
+    return [(first, last + span - 1) for first, last in runs(starts_a_span)]
 
 
 def _band_power(samples: Samples) -> tuple[NDArray, NDArray]:

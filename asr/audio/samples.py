@@ -22,4 +22,6 @@ def decibels(power: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def runs(mask: NDArray[np.bool_]) -> list[list[int]]:
     """The start and the end of each stretch in which `mask` is true."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
+    padded = np.zeros(len(mask) + 2, bool)
+    padded[1:-1] = mask
+    return (padded[1:] != padded[:-1]).nonzero()[0].reshape(-1, 2).tolist()

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from asr.core.records import MIN_SAMPLES, SAMPLE_RATE
 from asr.decoding import Search
-from asr.inference.chunks import ChunkEncoder, Intake
+from asr.inference.chunks import FLUSH_SAMPLES, ChunkEncoder, Intake
 from asr.inference.encoding import ClipEncoder, Progress
 from asr.inference.jobs import Group, Job
 from asr.inference.joining import Candidate
@@ -72,7 +73,10 @@ class WindowListener(Listener):
 
     def _recognise(self, windows: Sequence[tuple[Job, Window]], progress: Progress = None) -> list[_Heard]:
         streams = [self.search.start(job.fusion) for job, _ in windows]
-        self.search.advance(streams, self.encoder([window.samples for _, window in windows], progress))
+        clips = [window.samples for _, window in windows]
+        if self.encoder.network.is_causal:
+            clips = [np.pad(clip, (0, FLUSH_SAMPLES)) for clip in clips]
+        self.search.advance(streams, self.encoder(clips, progress))
         return [
             _Heard(job, window, self.candidates(stream, len(window.samples), job.joiner.nbest))
             for (job, window), stream in zip(windows, streams, strict=True)

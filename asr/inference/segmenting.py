@@ -14,8 +14,17 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from asr.audio.pauses import FRAME, level_range, quietest_point, steady_frames
+from asr.audio.pauses import (
+    FRAME,
+    SHORT_FRAME,
+    emphasised_power,
+    filler_noise,
+    level_range,
+    quietest_point,
+    steady_frames,
+)
 from asr.audio.samples import Channels, Samples, decibels, frame_power, runs
 from asr.core.records import MIN_SAMPLES, SAMPLE_RATE, Word
 
@@ -103,7 +112,7 @@ def _joined(pieces: Sequence[Channels]) -> Channels:
 def speech_spans(samples: Samples, limits: WindowLimits) -> list[Span]:
     """The parts of `samples` that may hold speech, in order. An ordinary utterance is one span, from end to end."""
     spans = []
-    for sound in _between_pauses(samples, limits.pause):
+    for sound in _sounds(samples, limits.pause):
         is_short = sound.end - sound.start <= limits.whole * SAMPLE_RATE
         spans += [sound] if is_short else cut_to_length(samples, sound, limits.longest)
     trimmed = (_without_digital_silence(samples, span) for span in spans)
@@ -140,11 +149,22 @@ def cut_to_length(samples: Samples, span: Span, seconds: float) -> list[Span]:
     return before + cut_to_length(samples, Span(cut, span.end), seconds)
 
 
-def _between_pauses(samples: Samples, pause_seconds: float) -> list[Span]:
+def _sounds(samples: Samples, pause_seconds: float) -> Iterator[Span]:
+    """What is left of `samples` without filler noise and without long pauses."""
+    power = emphasised_power(samples)
+    edges = [0, *chain(*filler_noise(samples, power)), len(power)]
+    for first, last in zip(edges[::2], edges[1::2], strict=True):
+        offset = first * SHORT_FRAME
+        part = samples[offset : last * SHORT_FRAME if last < len(power) else None]
+        for start, end in _between_pauses(part, power[first:last], pause_seconds):
+            yield Span(offset + start, offset + end)
+
+
+def _between_pauses(samples: Samples, power: NDArray[np.float32], pause_seconds: float) -> list[Span]:
     """Each stretch of sound, with its margins. Stretches whose margins meet are one."""
     frames = len(samples) // FRAME
     pause_frames = min(round(pause_seconds * SAMPLE_RATE / FRAME), max(frames, SHORTEST_STEADY_FRAMES))
-    is_pause = steady_frames(samples, pause_frames)
+    is_pause = steady_frames(samples, power, pause_frames)
     if not is_pause.any():
         return [Span(0, len(samples))]
     is_kept = np.zeros(frames, bool)
@@ -159,7 +179,7 @@ def _between_pauses(samples: Samples, pause_seconds: float) -> list[Span]:
 def _without_digital_silence(samples: Samples, span: Span) -> Span:
     """No microphone gives exact zeros, and their features are far from any other's. A few of them are left alone."""
     clip = samples[span.start : span.end]
-    if clip[:MIN_SAMPLES].any() and clip[-MIN_SAMPLES:].any():
+    if np.count_nonzero(clip[:MIN_SAMPLES]) and np.count_nonzero(clip[-MIN_SAMPLES:]):
         return span
     sounding = np.flatnonzero(clip)
     if not len(sounding):

@@ -71,6 +71,11 @@ class Transducer(nn.Module):
         """The chunk sizes that it was trained to stream at, in encoder frames."""
         return self.encoder.chunks
 
+    @property
+    def is_causal(self) -> bool:
+        """Whether it was trained to stream, and so writes a word's last pieces only after their sound."""
+        return bool(self.encoder.chunks)
+
     def hidden_modules(self) -> list[nn.Module]:
         """All but the layers whose outputs are logits."""
         if not self.topology.has_joint:

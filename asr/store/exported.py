@@ -31,6 +31,7 @@ class ExportedNetwork:
         self.vocab_size = self.tokenizer.size
         self.topology = Topology(**config["topology"])
         self.utterance_seconds: float | None = config.get("utterance_seconds")
+        self.is_causal = bool(config["encoder"].get("chunks"))
         self._encoder, self._decoder, self._joiner = (
             _Graph(folder / f"{name}.onnx") for name in ("encoder", "decoder", "joiner")
         )
