@@ -140,9 +140,10 @@ def _band_power(samples: Samples) -> tuple[NDArray, NDArray]:
 
     Each bin is divided by its mean, so that a strong hum does not hide faint speech in the rest of its band.
     """
-    windows = sliding_window_view(np.pad(samples, FRAME // 2, "reflect"), len(SPECTRUM_WINDOW))[::FRAME]
+    windows = sliding_window_view(samples[FRAME // 2 :], len(SPECTRUM_WINDOW))[::FRAME]
     spectra = np.fft.rfft(windows * SPECTRUM_WINDOW)
-    power = spectra.real**2 + spectra.imag**2
+    # The first and last frames repeat their neighbours, since padding the samples would be a change of sound.
+    power = np.pad(spectra.real**2 + spectra.imag**2, ((1, 1), (0, 0)), "edge")
     mean = power.mean(0)
     scale = mean + EMPTY_BIN * mean.max() + SILENT_POWER
     weights = mean / scale + EMPTY_BIN

@@ -18,6 +18,7 @@ from asr.inference.joining import Candidate
 from asr.inference.segmenting import Window, WindowLimits, spans_around_skips, speech_spans
 from asr.text.tokenizer import Tokenizer
 
+RECOVERY_TRIES = 3
 RECOVERED_WORDS = 3  # a second hearing must find this many more; a word or two can be invented from any noise
 
 
@@ -82,13 +83,15 @@ class WindowListener(Listener):
             for (job, window), stream in zip(windows, streams, strict=True)
         ]
 
-    def _with_skips_recovered(self, heard: _Heard) -> list[_Heard]:
-        """If the model passed over speech, hear the window again in parts."""
+    def _with_skips_recovered(self, heard: _Heard, tries: int = RECOVERY_TRIES) -> list[_Heard]:
+        """If the model passed over speech, hear the window again in parts. It may pass over some of a part too."""
         words = heard.candidates[0].words
-        spans = spans_around_skips(heard.window.samples, words)
+        spans = spans_around_skips(heard.window.samples, words) if tries else []
         if not spans:
             return [heard]
-        parts = self._recognise([(heard.job, heard.window.part(span)) for span in spans])
+        parts = []
+        for part in self._recognise([(heard.job, heard.window.part(span)) for span in spans]):
+            parts += self._with_skips_recovered(part, tries - 1)
         found = sum(len(part.candidates[0].words) for part in parts)
         return parts if found >= len(words) + RECOVERED_WORDS else [heard]
 
