@@ -1,47 +1,18 @@
-"""Fusion and languages with Parakeet's weights, on clips that went wrong.
+"""Fusion and languages with Parakeet's weights, on clips that went wrong."""
 
-PARAKEET_CASES names a folder that holds, at any depth, AN4 and LibriSpeech's train-clean-5, test-clean and test-other.
-"""
-
-import os
 import shutil
 import subprocess
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
+from parakeet_cases import clip, corpus_files, needs_parakeet, parakeet, recognizer
 
-import asr
 from asr.decoding import Fusion
-from asr.inference import Recognizer
-from asr.inference.options import Options
 from asr.lm.estimate import build_arpa
 from asr.lm.hotwords import Hotwords
 from asr.scoring import score
-from asr.settings.compose import compose, plain
 
-pytestmark = pytest.mark.skipif("PARAKEET_CASES" not in os.environ, reason="downloads 2.5 GB")
-
-
-@cache
-def parakeet():
-    return asr.load("nvidia/parakeet-tdt-0.6b-v3")
-
-
-def recognizer(*overrides, language=None):
-    decoder = plain(compose("decode", overrides).decoder)
-    return Recognizer(parakeet().network, parakeet().tokenizer, decoder, Options(language=language))
-
-
-@cache
-def corpus_files():
-    walk = os.walk(os.environ["PARAKEET_CASES"], followlinks=True)
-    return [Path(folder, name) for folder, _, names in walk for name in names]
-
-
-def clip(name):
-    return next(path for path in corpus_files() if path.stem == name)
+pytestmark = needs_parakeet
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,11 @@
-"""Audio that holds no speech."""
+"""Audio that holds no speech, and a little that does."""
+
+from functools import cache
 
 import numpy as np
+from folders import ROOT
+
+from asr.audio.reading import read_audio
 
 RATE = 16_000
 NOISE_SHAPES = {
@@ -64,3 +69,9 @@ def without_speech(kinds, each, seed=0):
         for _ in range(each):
             samples = make(round(rng.uniform(0.5, 8) * RATE), rng) * 10 ** rng.uniform(-3.5, -0.7)
             yield kind, (np.round(samples * 32768) / 32768).astype(np.float32)
+
+
+@cache
+def speech(voice):
+    """Ten seconds of the demo corpus's ljspeech, john or cori."""
+    return read_audio(ROOT / f"asr/data/demo_corpus/{voice}.opus", duration=10)

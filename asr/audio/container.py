@@ -26,6 +26,7 @@ PLACEHOLDER_BYTES = 0x7FF00000  # a program that writes to a pipe puts about 2 o
 
 SEEK_MARGIN = 0.5  # seconds decoded before a segment, for lossy codecs to settle
 SHORTEST_GAP = 0.1  # seconds; timestamps are rounded, and wander by less than this
+SHORTEST_SURE_GAP = 0.001
 LONGEST_GAP = 3600.0  # a longer jump is a clock that was set anew
 LONGEST_OVERLAP = 1.0  # so is a longer jump backward
 MOST_FAILURES = 100  # of the demuxer in a row, after which the rest of the file is given up
@@ -207,7 +208,8 @@ class Track:
         if not -LONGEST_OVERLAP < gap < LONGEST_GAP:
             self._origin += gap
             return 0.0
-        return gap if gap > (0 if self._has_failed else SHORTEST_GAP) else 0.0
+        is_sure = self._has_failed or self._format == "flac"  # it counts samples, and drops a bad frame silently
+        return gap if gap > (SHORTEST_SURE_GAP if is_sure else SHORTEST_GAP) else 0.0
 
 
 def _tag_bytes(data: bytes) -> int:

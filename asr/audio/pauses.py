@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from asr.audio.samples import SILENT_POWER, Channels, Samples, decibels, frame_power, runs
+from asr.audio.samples import SILENT_POWER, Channels, Samples, frame_power, runs
 from asr.core.records import SAMPLE_RATE
 
 FRAME = SAMPLE_RATE // 50  # samples: 20 ms
@@ -22,10 +22,12 @@ SPECTRUM_WINDOW = np.hanning(2 * FRAME).astype(np.float32)
 BAND_EDGES = np.array([100, 500, 1000, 1500, 2200, 3000, 4000, 5500, 7600]) * len(SPECTRUM_WINDOW) // SAMPLE_RATE
 EMPTY_BIN = 1e-4  # of the strongest bin's power; what lies below is leakage from it
 
+ROUNDING_POWER = 2e-10  # about what rounding to 16 bits leaves in emphasised samples; changes below it mean nothing
+
 # How far a level may range, in dB, and still be steady
 OVERALL_RANGE = 6.0
 BAND_RANGE = 3.0
-ONE_BIN_RANGE = 15.0  # noise in n bins ranges by chance up to this over the root of n
+ONE_BIN_RANGE = 16.5  # noise in n bins ranges by chance up to this over the root of n
 
 CUT_WEIGHTS = np.hanning(43)  # 0.4 s, weighted so that a shorter pause is still cut at its centre
 
@@ -50,7 +52,7 @@ def steady_frames(samples: Samples, power: NDArray[np.float32], span: int) -> ND
     steady = np.zeros(len(power) // 2, bool)
     if len(steady) < span:
         return steady
-    overall = power[:-1:2] + power[1::2]
+    overall = (power[:-1:2] + power[1::2]) / 2 + ROUNDING_POWER
     for first, last in _steady_stretches(overall[:, None], span, OVERALL_RANGE):
         bands, ranges = _band_power(_emphasised(samples[first * FRAME : last * FRAME]))
         for start, end in _steady_stretches(bands, span, ranges):
@@ -123,7 +125,7 @@ def _steady_stretches(power: NDArray, span: int, ranges: float | NDArray) -> lis
 
 
 def _within_range(power: NDArray, span: int, ranges: float | NDArray) -> list[tuple[int, int]]:
-    """The stretches made of `span` frames in which each band of `power` [frames, bands] keeps within its range in dB."""
+    """The stretches made of spans in which each band of `power` [frames, bands] keeps within its range in dB."""
     highest = lowest = power + SILENT_POWER
     covered = 1
     while covered < span:  # the extremes of each frame and the `covered - 1` after it
@@ -144,8 +146,9 @@ def _band_power(samples: Samples) -> tuple[NDArray, NDArray]:
     spectra = np.fft.rfft(windows * SPECTRUM_WINDOW)
     # The first and last frames repeat their neighbours, since padding the samples would be a change of sound.
     power = np.pad(spectra.real**2 + spectra.imag**2, ((1, 1), (0, 0)), "edge")
+    power += ROUNDING_POWER * np.square(SPECTRUM_WINDOW).sum()
     mean = power.mean(0)
-    scale = mean + EMPTY_BIN * mean.max() + SILENT_POWER
+    scale = mean + EMPTY_BIN * mean.max()
     weights = mean / scale + EMPTY_BIN
     bins_in_use = _band_sums(weights) ** 2 / _band_sums(weights**2)
     return _band_sums(power / scale + EMPTY_BIN), np.maximum(BAND_RANGE, ONE_BIN_RANGE / np.sqrt(bins_in_use))

@@ -133,6 +133,8 @@ def resample(pieces: Iterable[Channels], rate: int) -> Iterator[Channels]:
     """Consecutive pieces [channels, samples] at `rate`, as pieces at 16 kHz."""
     converter = _Converter(SAMPLE_RATE)
     for piece in pieces:
+        if not piece.size:  # FFmpeg has no empty frames
+            continue
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(piece), "fltp", f"{len(piece)}c")
         frame.sample_rate = rate
         yield from converter.convert(frame)

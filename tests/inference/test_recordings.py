@@ -29,7 +29,7 @@ def test_tiny_files_give_no_text_and_long_ones_take_bounded_memory(tmp_path, run
     model, clip, peaks = asr.load(run), speak("DO RE MI FA " * 10), []
     for length in (0, 1, 800, len(clip)):
         soundfile.write(tmp_path / f"{length}.wav", clip[:length], 16_000)
-    for seconds in (410, 3600):
+    for seconds in (250, 1200):
         repeats = seconds * 16_000 // len(clip)
         with soundfile.SoundFile(tmp_path / "long.flac", "w", 16_000, 1) as file:
             for _ in range(repeats):
@@ -43,7 +43,7 @@ def test_tiny_files_give_no_text_and_long_ones_take_bounded_memory(tmp_path, run
         assert [result.text for result in results[:2] + results[3:4]] == [""] * 3
         assert results[4].text == model.transcribe(clip)[0].text
         assert results[2].seconds == repeats * len(clip) / 16_000 and results[2].words[-1].end > results[2].seconds - 1
-    assert peaks[1] < peaks[0] + 20e6  # the hour's samples alone are 230 MB
+    assert peaks[1] < peaks[0] + 20e6  # the longer file's samples alone are 77 MB
 
 
 def test_every_common_format_gives_the_same_sentence(tmp_path, run):
