@@ -16,7 +16,7 @@ from asr.core.progress_bar import audio_bar
 from asr.core.ranks import from_all_ranks, rank_and_count
 from asr.core.records import Transcript, Utterance
 from asr.data.corpus import Corpus
-from asr.evaluation.provenance import open_one_version, overlap_with_training
+from asr.evaluation.provenance import Version, open_one_version, overlap_with_training
 from asr.evaluation.tuning import Weights, as_overrides, tune
 from asr.inference.formats import as_record
 from asr.inference.recognizer import Recognizer
@@ -49,10 +49,20 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class _Decoded:
-    """One split's results."""
+    """One split's transcripts, and how fast they came."""
 
+    split: str
     utterances: Sequence[Utterance]
     transcripts: dict[str, Transcript]
+    rtfx: float
+    cached_clips: int
+
+
+@dataclass(frozen=True)
+class _Scored:
+    """All that is stored about one split."""
+
+    decoded: _Decoded
     score: Score
     entry: dict[str, Any]  # for results.json
     notes: list[str]  # for the report
@@ -63,7 +73,8 @@ def transcripts_for(
 ) -> dict[str, Transcript]:
     """By id. Each rank decodes a share and gets the whole. An unreadable file is an error, not a lower WER."""
     rank, ranks = rank_and_count()
-    share, own = sorted(utterances, key=lambda utterance: -utterance.duration)[rank::ranks], {}
+    share = sorted(utterances, key=lambda utterance: -utterance.duration)[rank::ranks]
+    own = {}
     with audio_bar(label, sum(utterance.duration for utterance in share), disable=not label or rank > 0) as bar:
         for result, utterance in zip(recognizer.transcribe_each(share, progress=bar.update), share, strict=True):
             own[utterance.id] = result
@@ -89,85 +100,121 @@ def evaluate(rank: int, job: Evaluation) -> dict[str, Any]:
     corpus = Corpus(job.data)
     outputs = claim_evaluation(job.out, job.model, job.data, job.splits, job.replace)
     splits = {split: corpus.read(split) for split in job.splits}
-    times = {name: read_ctm(job.times, [u.id for u in split if u.text]) for name, split in splits.items() if job.times}
-    on_gpus = rank_and_count()[1] > 1 and pick_device(job.device).type == "cuda"
+    word_times = {}  # read first, so that a bad file is refused before the work
+    if job.times:
+        for split, utterances in splits.items():
+            word_times[split] = read_ctm(job.times, [utterance.id for utterance in utterances if utterance.text])
+
+    global_rank, ranks = rank_and_count()
+    on_gpus = ranks > 1 and pick_device(job.device).type == "cuda"
     recognizer, version = open_one_version(job.model, job.overrides, f"cuda:{rank}" if on_gpus else job.device)
-    tuned = None
+    tuned_weights = None
     if job.tune:
-        weights = _tuned_weights(recognizer, corpus.read(job.tune), job)
-        recognizer = recognizer.with_weights(weights)
-        tuned = {"split": job.tune, "weights": weights}
+        tuned_weights = _tuned_weights(recognizer, corpus.read(job.tune), job)
+        recognizer = recognizer.with_weights(tuned_weights)
+    all_decoded = [_decode(recognizer, corpus, split, utterances) for split, utterances in splits.items()]
+    if global_rank > 0:
+        return {}
 
-    decoded = {}
-    for split, utterances in splits.items():
-        began, reused, info = time.perf_counter(), recognizer.encoder.reused, corpus.splits[split]
-        transcripts = transcripts_for(recognizer, utterances, split)
-        rtfx = info.seconds / (time.perf_counter() - began)
-        cached = sum(from_all_ranks(recognizer.encoder.reused - reused))
-        if rank_and_count()[0] > 0:
-            continue
-        references = {utterance.id: utterance.text for utterance in utterances}
-        result = score(references, {key: transcript.text for key, transcript in transcripts.items()}, job.normaliser)
-        entry = result.as_dict() | {
-            "rtfx": rtfx,
-            "cached_clips": cached,
-            "seconds": info.seconds,
-            "partial": info.partial,
-            "expected_utterances": info.expected_utterances,
-            "overlap": overlap_with_training(job.model, corpus, split),
-            "model": str(job.model),
-            "checkpoint": str(version.checkpoint) if version.checkpoint else None,
-            "step": version.step,
-            "decoder": recognizer.decoder,
-            "tuned": tuned,
-            "merge": recognizer.search.merge,
-            **asdict(recognizer.options),
-            "device": str(recognizer.network.device),
-            "processes": rank_and_count()[1],
-        }
+    scored = {}
+    for decoded in all_decoded:
+        result = _score(decoded.utterances, decoded.transcripts, job.normaliser)
+        entry = result.as_dict() | _about_split(job, corpus, decoded)
+        entry |= _about_model(job, recognizer, version, tuned_weights)
         if job.times:
-            words = {key: transcript.words for key, transcript in transcripts.items()}
-            entry["delay_ms"] = emission_delay(times[split], words) | {"reference": str(job.times)}
-        at_step = f" at step {version.step:,}" if version.step else ""
-        notes = [f"Model {job.model}{at_step}, decoded with {' '.join(job.overrides) or 'the default settings'}."]
-        if tuned:
-            notes.append(f"Tuning on {job.tune} chose {as_overrides(weights)}.")
-        if split == job.tune:
-            notes.append(f"The weights were tuned on {split} itself, so its WER is too low for other speech.")
-            log.warning(notes[-1])
-        if info.utterances != info.expected_utterances:
-            sizes = f"{info.utterances:,} utterances, where the whole split has {info.expected_utterances:,}"
-            notes.append(f"{split} has {sizes}: its WER cannot be compared with published ones.")
-            log.warning(notes[-1])
-        decoded[split] = _Decoded(utterances, transcripts, result, entry, notes)
+            words = {key: transcript.words for key, transcript in decoded.transcripts.items()}
+            entry["delay_ms"] = emission_delay(word_times[decoded.split], words) | {"reference": str(job.times)}
+        notes = _notes(job, corpus, decoded.split, version, tuned_weights)
+        scored[decoded.split] = _Scored(decoded, result, entry, notes)
 
-    entries = {split: results.entry for split, results in decoded.items()}
-    if decoded:
-        with outputs.replacing() as scratch:
-            for split, results in decoded.items():
-                _write_split(scratch, split, results)
-            earlier = read_results(job.out) if (job.out / RESULTS).exists() else {}
-            write_json(scratch / RESULTS, {"splits": earlier | entries})
+    entries = {split: results.entry for split, results in scored.items()}
+    with outputs.replacing() as scratch:
+        for results in scored.values():
+            _write_split(scratch, results)
+        earlier = read_results(job.out) if (job.out / RESULTS).exists() else {}
+        write_json(scratch / RESULTS, {"splits": earlier | entries})
     return entries
+
+
+def _decode(recognizer: Recognizer, corpus: Corpus, split: str, utterances: Sequence[Utterance]) -> _Decoded:
+    """Every rank must call this."""
+    reused_before = recognizer.encoder.reused
+    began = time.perf_counter()
+    transcripts = transcripts_for(recognizer, utterances, split)
+    rtfx = corpus.splits[split].seconds / (time.perf_counter() - began)
+    cached_clips = sum(from_all_ranks(recognizer.encoder.reused - reused_before))
+    return _Decoded(split, utterances, transcripts, rtfx, cached_clips)
+
+
+def _score(utterances: Sequence[Utterance], transcripts: dict[str, Transcript], normaliser: str) -> Score:
+    references = {utterance.id: utterance.text for utterance in utterances}
+    return score(references, {key: transcript.text for key, transcript in transcripts.items()}, normaliser)
+
+
+def _about_split(job: Evaluation, corpus: Corpus, decoded: _Decoded) -> dict[str, Any]:
+    info = corpus.splits[decoded.split]
+    return {
+        "rtfx": decoded.rtfx,
+        "cached_clips": decoded.cached_clips,
+        "seconds": info.seconds,
+        "partial": info.partial,
+        "expected_utterances": info.expected_utterances,
+        "overlap": overlap_with_training(job.model, corpus, decoded.split),
+    }
+
+
+def _about_model(
+    job: Evaluation, recognizer: Recognizer, version: Version, tuned_weights: Weights | None
+) -> dict[str, Any]:
+    return {
+        "model": str(job.model),
+        "checkpoint": str(version.checkpoint) if version.checkpoint else None,
+        "step": version.step,
+        "decoder": recognizer.decoder,
+        "tuned": {"split": job.tune, "weights": tuned_weights} if job.tune else None,
+        "merge": recognizer.search.merge,
+        **asdict(recognizer.options),
+        "device": str(recognizer.network.device),
+        "processes": rank_and_count()[1],
+    }
+
+
+def _notes(job: Evaluation, corpus: Corpus, split: str, version: Version, tuned_weights: Weights | None) -> list[str]:
+    """Sentences for the top of the split's report. Those that qualify its WER are logged too."""
+    at_step = f" at step {version.step:,}" if version.step else ""
+    notes = [f"Model {job.model}{at_step}, decoded with {' '.join(job.overrides) or 'the default settings'}."]
+    if tuned_weights is not None:
+        notes.append(f"Tuning on {job.tune} chose {as_overrides(tuned_weights)}.")
+    warnings = []
+    if split == job.tune:
+        warnings.append(f"The weights were tuned on {split} itself, so its WER is too low for other speech.")
+    info = corpus.splits[split]
+    if info.utterances != info.expected_utterances:
+        sizes = f"{info.utterances:,} utterances, where the whole split has {info.expected_utterances:,}"
+        warnings.append(f"{split} has {sizes}: its WER cannot be compared with published ones.")
+    for warning in warnings:
+        log.warning(warning)
+    return notes + warnings
 
 
 def _tuned_weights(recognizer: Recognizer, utterances: Sequence[Utterance], job: Evaluation) -> Weights:
     """Every rank gets all transcripts, so they all choose alike."""
-    references = {utterance.id: utterance.text for utterance in utterances}
     labels = iter([job.tune])  # only the first pass, which encodes, shows its progress
 
     def error_rate(trial: Recognizer) -> float:
         transcripts = transcripts_for(trial, utterances, next(labels, None))
-        return score(references, {key: result.text for key, result in transcripts.items()}, job.normaliser).wer
+        return _score(utterances, transcripts, job.normaliser).wer
 
     return tune(recognizer, error_rate, given_keys(job.overrides))
 
 
-def _write_split(folder: Path, split: str, results: _Decoded) -> None:
-    transcripts = results.transcripts
-    write_transcripts(folder / f"{split}.ref.tsv", {utterance.id: utterance.text for utterance in results.utterances})
+def _write_split(folder: Path, results: _Scored) -> None:
+    split = results.decoded.split
+    utterances = results.decoded.utterances
+    transcripts = results.decoded.transcripts
+    write_transcripts(folder / f"{split}.ref.tsv", {utterance.id: utterance.text for utterance in utterances})
     write_transcripts(folder / f"{split}.hyp.tsv", {key: transcript.text for key, transcript in transcripts.items()})
     records = ({"id": key} | as_record(transcript) for key, transcript in transcripts.items())
     write_text(folder / f"{split}.hyp.jsonl", "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in records))
-    speakers = {utterance.id: utterance.speaker for utterance in results.utterances}
+    speakers = {utterance.id: utterance.speaker for utterance in utterances}
     write_report(folder / f"{split}.html", split, results.score, speakers, results.notes, results.entry["overlap"])

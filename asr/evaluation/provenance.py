@@ -39,7 +39,8 @@ def open_one_version(model: Path, overrides: Sequence[str], device: str | None) 
         paths = from_all_ranks([path for path in step_checkpoints(model / CHECKPOINTS) if path not in damaged])[0]
         if not paths:
             break
-        path, recognizer = paths[-1], None
+        path = paths[-1]
+        recognizer = None
         try:
             recognizer = open_recognizer(path, overrides, device)
         except DamagedCheckpointError as error:
