@@ -32,24 +32,27 @@ class BeamSearch(TransducerSearch):
         return Batch(beams, chunks, cache, slots=2 * self.width if has_scorers else self.width, window=1)
 
     def decide(self, batch: Batch, scored: Scored) -> None:
-        if scored.symbols.is_cpu and not batch.fuses:
+        if batch.fuses:
+            self._decide_with_fusion(batch, scored)
+        elif scored.symbols.is_cpu:  # the same as below, in one compiled call
             step_without_fusion(batch.arrays, scored.symbols.numpy(), scored.host_durations(), self.rules)
-            return
-
-        vocab_size = self.rules.vocab_size
-        likeliest = min(max(self.width, SHORTLIST) if batch.fuses else self.width, vocab_size)
-        prior = self._internal_lm(scored.predictor) if self.fusion.ilm_weight else None
-        shortlist, priors = make_shortlist(batch, scored, vocab_size, likeliest, prior)
-        nothing = np.zeros(shortlist.labels.shape)
-        if not batch.fuses:
+        else:
+            shortlist, _ = make_shortlist(batch, scored, self.rules.vocab_size, self.width, prior=None)
+            nothing = np.zeros(shortlist.labels.shape)
             expand_merge_prune(batch.arrays, shortlist, Bonuses(nothing, nothing), self.rules)
-            return
 
-        ilm = nothing if priors is None else -self.fusion.ilm_weight * priors
-        ilm[np.isinf(ilm)] = 0  # for a barred label
-        heard = beam_hears_speech(batch.arrays, shortlist.blank_scores).tolist()
-        extra = slice(self.width, likeliest)  # the labels that are listed only for fusion's sake
+    def _decide_with_fusion(self, batch: Batch, scored: Scored) -> None:
+        """Scorers can lift a less likely label into the beam, so the shortlist is longer."""
+        likeliest = min(max(self.width, SHORTLIST), self.rules.vocab_size)
+        prior = self._internal_lm(scored.predictor) if self.fusion.ilm_weight else None
+        shortlist, priors = make_shortlist(batch, scored, self.rules.vocab_size, likeliest, prior)
+        extra = slice(self.width, likeliest)
         shortlist.labels[:, extra][shortlist.label_scores[:, extra] < LEAST_LOG_PROB] = NONE
+
+        ilm = np.zeros(shortlist.labels.shape)
+        if priors is not None:
+            ilm -= self.fusion.ilm_weight * np.nan_to_num(priors, neginf=0)  # a barred label has no prior
+        heard = beam_hears_speech(batch.arrays, shortlist.blank_scores).tolist()
         gains, promises = _ask_scorers(batch, shortlist, heard)
         expand_merge_prune(batch.arrays, shortlist, Bonuses(gains + ilm, promises), self.rules)
         _extend_fused(batch, heard, ilm)

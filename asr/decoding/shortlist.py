@@ -15,7 +15,7 @@ def make_shortlist(
 ) -> tuple[Shortlist, Array | None]:
     """The shortlist with that many `likeliest` labels, and the entries of `prior` [n, labels] for the same labels."""
     route = _on_the_host if scored.symbols.is_cpu else _on_the_device
-    return route(batch, scored, vocab_size, likeliest, prior)
+    return route(batch, scored, vocab_size, min(likeliest, vocab_size), prior)
 
 
 def _on_the_host(

@@ -25,7 +25,7 @@ HYPOTHESIS = np.dtype(
         ("score", "f8"),  # log-probability with fusion, summed over the alignments that were merged into it
         ("model", "f8"),  # the same sum without fusion
         ("best", "f8"),  # the score of its likeliest alignment, which gives the tokens their times
-        ("promise", "f8"),  # what fusion will add to `score` if the word or hotword in progress is completed
+        ("promise", "f8"),  # credit for a hotword in progress, which can keep it in the beam but is not in `score`
         ("frame", "i8"),  # the next encoder frame that it reads
         ("key", "i8"),  # a hash of its labels
         ("parent_key", "i8"),  # a hash of all its labels but the last
@@ -39,7 +39,7 @@ HYPOTHESIS = np.dtype(
 )
 STREAM = np.dtype(
     [
-        ("first_slot", "i8"),  # its hypotheses are `size` slots of the batch from here, best first
+        ("first_slot", "i8"),  # its hypotheses are `size` slots of the batch from here, by `score`
         ("size", "i8"),
         ("frame", "i8"),  # the earliest frame of its hypotheses; a jump can put it past `received`
         ("written", "i8"),  # how many labels have been written on that frame

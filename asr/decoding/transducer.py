@@ -49,7 +49,7 @@ class _Ending(NamedTuple):
     score: float
     model: float
     place: int  # in the beam, of the one with the likeliest alignment
-    best: float  # that alignment's score
+    best: float  # that alignment's score, with its promise
 
 
 class TransducerSearch(Search[Beam]):
@@ -162,11 +162,11 @@ def _ranked(beam: Beam) -> list[tuple[Hypothesis, int]]:
     At the end it no longer matters how far a last jump went, so hypotheses with the same labels are summed.
     """
     endings: dict[int, _Ending] = {}
-    columns = [beam.hypotheses[name].tolist() for name in ("key", "score", "model", "best")]
-    for place, (key, score, model, best) in enumerate(zip(*columns, strict=True)):
-        ending = _Ending(score, model, place, best)
+    columns = [beam.hypotheses[name].tolist() for name in ("key", "score", "model", "best", "promise")]
+    for place, (key, score, model, best, promise) in enumerate(zip(*columns, strict=True)):
+        ending = _Ending(score, model, place, best + promise)
         if other := endings.get(key):
-            likelier = ending if best > other.best else other
+            likelier = ending if ending.best > other.best else other
             ending = likelier._replace(
                 score=float(np.logaddexp(other.score, score)), model=float(np.logaddexp(other.model, model))
             )

@@ -42,7 +42,7 @@ class Hotwords:
         kept = [mark for mark in KEPT if self.speller.can_write(mark)]
         for given in [phrases] if isinstance(phrases, str) else phrases:
             phrase = " ".join(spell(given, str.casefold, kept).split())
-            if missing := [character for character in phrase if not self.speller.can_write(character)]:
+            if missing := [character for character in set(phrase) if not self.speller.can_write(character)]:
                 raise InputError(f"the model cannot write the '{min(missing)}' of the hotword '{given}'")
             if len(phrase) > MAX_CHARACTERS or len(self.phrases) == MAX_PHRASES:
                 raise InputError(

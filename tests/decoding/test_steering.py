@@ -50,7 +50,7 @@ def hotwords(*phrases, weight=1.5):
 def lm(folder, sentences):
     (folder / "text.txt").write_text("\n".join(sentences))
     build_arpa(folder / "text.txt", folder / "lm.arpa", 2, None)
-    return Fusion({"lm": (load_scorer(folder / "lm.arpa", TOKENIZER), 0.3)})
+    return Fusion({"lm": (load_scorer(folder / "lm.arpa", TOKENIZER), 0.2)})
 
 
 @every_beam_search
