@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from asr.audio.samples import Samples
+from asr.core.devices import upload
 from asr.core.files import atomic
 from asr.core.records import SAMPLE_RATE
 from asr.decoding import SearchModel
@@ -110,9 +111,10 @@ class ClipEncoder:
             waiting = waiting[size:]
 
     def _encode(self, clips: Sequence[Samples]) -> list[Tensor]:
-        audio = pad_sequence([torch.from_numpy(clip) for clip in clips], batch_first=True)
+        device = self.network.device
+        audio = pad_sequence([upload(torch.from_numpy(clip), device) for clip in clips], batch_first=True)
         samples = torch.tensor([len(clip) for clip in clips])
-        features, lengths = self.network.frontend(audio.to(self.network.device), samples)
+        features, lengths = self.network.frontend(audio, samples)
         with in_precision(self.network, self.precision):
             frames, lengths = self.network.encode(features, lengths, project=False)
         return [row[:length] for row, length in zip(frames, lengths.tolist(), strict=True)]

@@ -1,7 +1,10 @@
 """Inputs on their way through a recogniser, gathered into groups that are recognised together."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from asr.audio.channels import separate_voices
 from asr.audio.samples import Channels
@@ -11,8 +14,12 @@ from asr.decoding import Fusion
 from asr.inference.joining import Joiner
 from asr.inference.segmenting import Window, sections
 
-GROUP_SECONDS = 600
+GROUP_SECONDS = {"cpu": 600, "cuda": 3600}
 GROUP_JOBS = 256
+READERS = 4  # threads; more would only wait for Python's lock
+JOBS_AHEAD = 64
+
+Cut = Callable[[Window], list[Window]]
 
 
 @dataclass(eq=False)
@@ -35,17 +42,40 @@ class Group:
     seconds: float = 0.0  # of the recordings, with what the windows leave out
 
 
-def in_groups(jobs: Iterable[Job], cut: Callable[[Window], list[Window]]) -> Iterator[Group]:
-    """Read the jobs' audio, a bounded amount at a time. `cut` makes windows of one voice of one section."""
+class _Section(NamedTuple):
+    windows: list[Window]
+    samples: int
+
+
+class _Reading(NamedTuple):
+    """A job whose first section is being read by another thread."""
+
+    job: Job
+    first: Future[_Section | None]
+    rest: Iterator[_Section]
+
+    def sections(self) -> Iterator[_Section]:
+        if first := self.first.result():
+            yield first
+            yield from self.rest
+
+
+def in_groups(jobs: Iterable[Job], cut: Cut, on_cpu: bool, is_list: bool) -> Iterator[Group]:
+    """Read the jobs' audio, a bounded amount at a time. `cut` makes windows of one voice of one section.
+
+    A GPU recognises faster than one core reads, so there threads read ahead. That needs inputs that were given as a
+    list, since a generator may close a file or reuse a buffer once it is asked for the next input.
+    """
+    seconds = GROUP_SECONDS["cpu" if on_cpu else "cuda"]
+    read_ahead = is_list and not on_cpu
     group = Group()
-    for job in jobs:
-        for section in _read_sections(job):
-            windows = group.windows.setdefault(job, [])
-            for voice in separate_voices(section):
-                windows += cut(Window(voice.samples, job.samples, voice.channel))
-            job.samples += section.shape[1]
-            group.seconds += section.shape[1] / SAMPLE_RATE
-            if group.seconds >= GROUP_SECONDS:
+    readings = _read_ahead(jobs, cut) if read_ahead else ((job, _cut_sections(job, cut)) for job in jobs)
+    for job, own_sections in readings:
+        for section in own_sections:
+            group.windows.setdefault(job, []).extend(section.windows)
+            job.samples += section.samples
+            group.seconds += section.samples / SAMPLE_RATE
+            if group.seconds >= seconds:
                 yield group
                 group = Group()
         job.has_ended = True
@@ -56,9 +86,27 @@ def in_groups(jobs: Iterable[Job], cut: Callable[[Window], list[Window]]) -> Ite
     yield group
 
 
-def _read_sections(job: Job) -> Iterator[Channels]:
+def _read_ahead(jobs: Iterable[Job], cut: Cut) -> Iterator[tuple[Job, Iterator[_Section]]]:
+    with ThreadPoolExecutor(READERS) as readers:
+        waiting: deque[_Reading] = deque()
+        for job in jobs:
+            own_sections = _cut_sections(job, cut)
+            waiting.append(_Reading(job, readers.submit(next, own_sections, None), own_sections))
+            if len(waiting) > JOBS_AHEAD:
+                oldest = waiting.popleft()
+                yield oldest.job, oldest.sections()
+        while waiting:
+            oldest = waiting.popleft()
+            yield oldest.job, oldest.sections()
+
+
+def _cut_sections(job: Job, cut: Cut) -> Iterator[_Section]:
     """Bad input ends its own job and no other."""
+    start = 0
     try:
-        yield from sections(job.pieces)
+        for section in sections(job.pieces):
+            voices = [Window(voice.samples, start, voice.channel) for voice in separate_voices(section)]
+            yield _Section([window for voice in voices for window in cut(voice)], section.shape[1])
+            start += section.shape[1]
     except InputError as error:
         job.error = error

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import repeat
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,8 @@ class Recognizer:
         """
         fusions = repeat(self._fusion(hotwords))
         transcripts = []
-        for result in self._run(self._jobs(each_input(audio), fusions, sample_rate, nbest), progress=None):
+        jobs = self._jobs(each_input(audio), fusions, sample_rate, nbest)
+        for result in self._run(jobs, is_list=isinstance(audio, Sequence | PathLike), progress=None):
             if isinstance(result, InputError):
                 raise result
             transcripts.append(result)
@@ -99,7 +101,7 @@ class Recognizer:
             if len(inputs) != len(hotwords):
                 raise InputError(f"{len(inputs)} inputs need as many lists of hotwords, got {len(hotwords)}")
         fusions = map(self._fusion, hotwords or repeat(None))
-        return self._run(self._jobs(inputs, fusions, sample_rate, nbest), progress)
+        return self._run(self._jobs(inputs, fusions, sample_rate, nbest), isinstance(inputs, Sequence), progress)
 
     def stream(self, endpoint_ms: float | None = None, hotwords: Phrases = None) -> Stream:
         """A new live stream. With `endpoint_ms`, that long without a label ends an utterance."""
@@ -164,9 +166,9 @@ class Recognizer:
             for index, (item, fusion) in enumerate(zip(inputs, fusions, strict=False))
         )
 
-    def _run(self, jobs: Iterable[Job], progress: Progress) -> Iterator[Transcript | InputError]:
+    def _run(self, jobs: Iterable[Job], is_list: bool, progress: Progress) -> Iterator[Transcript | InputError]:
         listener = self._listener()
-        for group in in_groups(jobs, listener.cut):
+        for group in in_groups(jobs, listener.cut, self.network.device.type == "cpu", is_list):
             with self._turn:
                 listener.hear(group, _in_seconds_of_recording(progress, group))
             for job in group.windows:

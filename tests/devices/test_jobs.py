@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import soundfile
 import torch
@@ -73,6 +74,22 @@ def test_every_search(device, toy, decoder):
     with device.use():
         found = transcripts(device.name)
     assert found == transcripts("cpu") and all(found)
+
+
+def test_inputs_that_are_read_ahead_keep_their_order_times_and_errors(device, tmp_path, monkeypatch):
+    monkeypatch.setattr("asr.inference.jobs.JOBS_AHEAD", 2)
+    monkeypatch.setattr("asr.inference.segmenting.SECTION_SECONDS", 3)
+    long = np.concatenate([np.pad(speak(sentence), 20_000) for sentence in SENTENCES])
+    inputs = [speak("FA"), long, tmp_path / "missing.wav", np.zeros(0), *map(speak, SENTENCES)]
+
+    def results(device):
+        found = asr.load(TOYS / "rnnt", device=device).transcribe_each(inputs)
+        return [str(r) if isinstance(r, asr.InputError) else [(w.word, w.start) for w in r.words] for r in found]
+
+    with device.use():
+        found = results(device.name)
+    assert found == results("cpu")
+    assert len(found[1]) == 8 and "missing.wav" in found[2]
 
 
 @pytest.mark.parametrize("decoder", ["greedy", "modified_beam"])

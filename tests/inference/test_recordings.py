@@ -25,7 +25,7 @@ def test_times_move_with_leading_silence_and_stay_inside_the_file(trained):
 
 
 def test_tiny_files_give_no_text_and_long_ones_take_bounded_memory(tmp_path, run, monkeypatch):
-    monkeypatch.setattr(jobs, "GROUP_SECONDS", 60)
+    monkeypatch.setitem(jobs.GROUP_SECONDS, "cpu", 60)
     model, clip, peaks = asr.load(run), speak("DO RE MI FA " * 10), []
     for length in (0, 1, 800, len(clip)):
         soundfile.write(tmp_path / f"{length}.wav", clip[:length], 16_000)

@@ -35,7 +35,7 @@ def kept(samples):
 )
 def test_joined_clips_give_their_own_words_at_the_recordings_times(decoder, level, longest, monkeypatch):
     monkeypatch.setattr(segmenting, "SECTION_SECONDS", 6)
-    monkeypatch.setattr(jobs, "GROUP_SECONDS", 10)
+    monkeypatch.setitem(jobs.GROUP_SECONDS, "cpu", 10)
     recognizer, clips = toy(f"decoder={decoder}"), [speak(text, seed=seed) for seed, text in enumerate(TEXTS)]
     pauses = np.random.default_rng(0).uniform(0.2, longest, len(clips) - 1)
     (result,) = recognizer.transcribe(joined(clips, pauses, level))
