@@ -1,5 +1,5 @@
 defaults:
-  - decode_schema # types and ranges, from asr/schema
+  - decode_schema # types and ranges, from asr/settings/schema.py
   - decoder: greedy
   - _self_
 

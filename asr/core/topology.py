@@ -15,7 +15,7 @@ from asr.core.errors import InputError
 
 KINDS = ("rnnt", "modified", "constrained", "multiblank", "tdt", "ctc")
 
-LABEL, LAST_LABEL, FIRST_BLANK = 0, 1, 2  # the rows of `Topology.moves`
+LABEL, LABEL_AT_CAP, FIRST_BLANK = 0, 1, 2  # the rows of `Topology.moves`
 
 
 class Arc(NamedTuple):
@@ -75,7 +75,7 @@ class Topology:
     def moves(self) -> tuple[tuple[int, ...], ...]:
         """How many frames a decision advances: one row for each kind of symbol, one column for each duration class.
 
-        Row LABEL is any label. Row LAST_LABEL is the last label that a search allows on a frame, which must leave it.
+        Row LABEL is any label. Row LABEL_AT_CAP is the last that a search allows on a frame, which must leave it.
         The blank and then the big blanks follow, from row FIRST_BLANK.
         """
         label = tuple(self.label_step + added for added in self.added_steps)

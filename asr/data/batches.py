@@ -64,10 +64,7 @@ class EpochPlan:
         batches = np.split(order, list(_boundaries(seconds[order].tolist(), tokens[order].tolist(), batching)))
         self.batches = [batches[index] for index in rng.permutation(len(batches))]
         if epoch == 0:  # a run that will not fit in memory should fail in its first steps
-            longest = np.array([(len(batch), seconds[batch].max(), tokens[batch].max() + 1) for batch in self.batches])
-            size, frames, labels = longest.T
-            worst = {int(np.argmax(cost)) for cost in (size * frames * labels, size * frames * frames, size * frames)}
-            self.batches = [self.batches[i] for i in sorted(range(len(batches)), key=lambda i: i not in worst)]
+            self.batches = _most_demanding_first(self.batches, seconds, tokens)
 
     def most_tokens(self) -> int:
         """The labels of the batch that has most, padding included."""
@@ -96,6 +93,16 @@ class EpochPlan:
                     seed=int(np.random.SeedSequence([*self._key, *place]).generate_state(1)[0]),
                     weight=0.0 if is_filler else weight,
                 )
+
+
+def _most_demanding_first(batches: list[np.ndarray], seconds: np.ndarray, tokens: np.ndarray) -> list[np.ndarray]:
+    """Those with the largest lattice, attention and activations, and then the others in their order."""
+    clips = np.array([len(batch) for batch in batches])
+    longest = np.array([seconds[batch].max() for batch in batches])
+    labels = np.array([tokens[batch].max() + 1 for batch in batches])
+    costs = clips * longest * labels, clips * longest * longest, clips * longest
+    worst = sorted({int(np.argmax(cost)) for cost in costs})
+    return [batches[index] for index in worst] + [batch for index, batch in enumerate(batches) if index not in worst]
 
 
 def _boundaries(seconds: list[float], tokens: list[int], batching: Batching) -> Iterator[int]:

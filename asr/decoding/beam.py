@@ -80,7 +80,10 @@ def _ask_scorers(batch: Batch, shortlist: Shortlist, heard: list[bool]) -> Bonus
 
 
 def _extend_fused(batch: Batch, heard: list[bool], ilm: Array) -> None:
-    """Note the scorers' states after each label that survived, for the node that the label is about to get."""
+    """Note the scorers' states after each label that survived, for the node that the label is about to get.
+
+    `Batch.record_labels` numbers the new nodes in the order of `writers`, so appending keeps `fused` in step with them.
+    """
     slots = batch.writers()
     columns = [batch.arrays.hypotheses[name][slots].tolist() for name in ("node", "label", "choice")]
     for slot, parent, label, choice in zip(slots.tolist(), *columns, strict=True):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from asr.core.topology import FIRST_BLANK, LABEL, LAST_LABEL
+from asr.core.topology import FIRST_BLANK, LABEL, LABEL_AT_CAP
 from asr.decoding.state import NONE, Arrays, Rules
 from asr.decoding.transfers import Array
 
@@ -47,8 +47,8 @@ class Pool(NamedTuple):
 
     candidates: Array  # of HYPOTHESIS
     table: Array  # a hash table of places in `candidates`, by labels and frame
-    best: Array  # the places of the best candidates by score, as `_rank` leaves them
-    best_with_promise: Array
+    top: Array  # the places of the best candidates by score, as `_rank` leaves them
+    top_with_promise: Array
 
 
 @njit(cache=True)
@@ -123,7 +123,7 @@ def _new_pool(arrays: Arrays, shortlist: Shortlist, rules: Rules) -> Pool:
     table_size = 2 << int(np.log2(most) + 1)  # a power of two, at most half full
     candidates = np.empty(most, arrays.hypotheses.dtype)
     rankings = np.empty((2, rules.width), np.int64)
-    return Pool(candidates, np.empty(table_size, np.int32), best=rankings[0], best_with_promise=rankings[1])
+    return Pool(candidates, np.empty(table_size, np.int32), top=rankings[0], top_with_promise=rankings[1])
 
 
 @helper
@@ -156,13 +156,13 @@ def _add_blanks(pool: Pool, count: int, arrays: Arrays, stream: Record, shortlis
 def _add_labels(
     pool: Pool, count: int, arrays: Arrays, stream: Record, shortlist: Shortlist, bonuses: Bonuses, rules: Rules
 ) -> int:
-    move = LAST_LABEL if stream.written + 1 >= rules.max_symbols else LABEL
+    move = LABEL_AT_CAP if stream.written + 1 >= rules.max_symbols else LABEL
     columns = shortlist.labels.shape[1]
     # More candidates can only raise these bars, so a label that is below both and merges with nothing is left out.
-    bar = _last_place(pool.candidates, count, pool.best, with_promise=False)
+    bar = _last_place(pool.candidates, count, pool.top, with_promise=False)
     bar_with_promise = bar
     if _keeps_promises(arrays, rules):
-        bar_with_promise = _last_place(pool.candidates, count, pool.best_with_promise, with_promise=True)
+        bar_with_promise = _last_place(pool.candidates, count, pool.top_with_promise, with_promise=True)
 
     for row in range(stream.first_row, stream.end_row):
         source = arrays.hypotheses[arrays.due_slots[row]]
@@ -203,15 +203,15 @@ def _prune(pool: Pool, count: int, arrays: Arrays, stream: Record, rules: Rules)
 
     So a promise can keep a hypothesis alive, but never at the cost of one that has earned its place.
     """
-    earned = _rank(pool.candidates, count, pool.best, with_promise=False)
+    earned = _rank(pool.candidates, count, pool.top, with_promise=False)
     for rank in range(earned):
-        arrays.hypotheses[stream.first_slot + rank] = pool.candidates[pool.best[rank]]
+        arrays.hypotheses[stream.first_slot + rank] = pool.candidates[pool.top[rank]]
     stream.size = earned
 
     if _keeps_promises(arrays, rules):
-        for rank in range(_rank(pool.candidates, count, pool.best_with_promise, with_promise=True)):
-            place = pool.best_with_promise[rank]
-            if not _is_among(place, pool.best, earned):
+        for rank in range(_rank(pool.candidates, count, pool.top_with_promise, with_promise=True)):
+            place = pool.top_with_promise[rank]
+            if not _is_among(place, pool.top, earned):
                 arrays.hypotheses[stream.first_slot + stream.size] = pool.candidates[place]
                 stream.size += 1
 
@@ -224,16 +224,16 @@ def _prune(pool: Pool, count: int, arrays: Arrays, stream: Record, rules: Rules)
 
 @helper
 def _keeps_promises(arrays: Arrays, rules: Rules) -> bool:
-    """Only a batch with scorers has the spare slots for that."""
+    """Whether the batch has scorers. `BeamSearch.new_batch` then gives each stream more slots than `width`."""
     return len(arrays.hypotheses) > rules.width * len(arrays.streams)
 
 
 @helper
 def _move(candidate: Record, frames: int, log_prob: float, bonus: float) -> None:
     candidate.frame += frames
-    candidate.model += log_prob
+    candidate.model_score += log_prob
     candidate.score += log_prob + bonus
-    candidate.best += log_prob + bonus
+    candidate.best_alignment += log_prob + bonus
 
 
 @helper
@@ -242,15 +242,15 @@ def _merge(candidates: Array, table: Array, count: int) -> int:
     new = candidates[count]
     entry = (new.key + 7919 * new.frame) & (len(table) - 1)
     while table[entry] != NONE:
-        old = candidates[table[entry]]
-        if old.key == new.key and old.frame == new.frame:
-            score = np.logaddexp(old.score, new.score)
-            is_unfused = old.score == old.model and new.score == new.model
-            model = score if is_unfused else np.logaddexp(old.model, new.model)
-            if new.best + new.promise > old.best + old.promise:
+        kept = candidates[table[entry]]  # a view, so it still names this entry after the entry is replaced
+        if kept.key == new.key and kept.frame == new.frame:
+            score = np.logaddexp(kept.score, new.score)
+            is_unfused = kept.score == kept.model_score and new.score == new.model_score
+            model_score = score if is_unfused else np.logaddexp(kept.model_score, new.model_score)
+            if new.best_alignment + new.promise > kept.best_alignment + kept.promise:
                 candidates[table[entry]] = new  # for its tokens' times and its scorers' states
-            old.score = score
-            old.model = model
+            kept.score = score
+            kept.model_score = model_score
             return count
         entry = (entry + 1) & (len(table) - 1)
     table[entry] = count

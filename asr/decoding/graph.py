@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from asr.core.records import Token
-from asr.core.topology import FIRST_BLANK, LABEL, LAST_LABEL
+from asr.core.topology import FIRST_BLANK, LABEL, LABEL_AT_CAP
 from asr.decoding.greedy import GreedySearch
 from asr.decoding.predictor_cache import Predictions, concatenate
 from asr.decoding.search import SearchModel
@@ -71,7 +71,7 @@ class GraphGreedySearch(GreedySearch):
             hypothesis = beam.hypotheses[0]
             hypothesis["frame"] = next_frames[index]
             hypothesis["score"] += scores[index]
-            hypothesis["model"] = hypothesis["score"]
+            hypothesis["model_score"] = hypothesis["score"]
             beam.received += chunks[index].shape[0]
             beam.predictions = tuple(part[index] for part in parts)
             beam.tokens = [beam.tokens[0] + tokens[index]]
@@ -159,7 +159,7 @@ class DeviceLoop:
         duration_log_prob, duration = durations.max(1)
 
         is_label = symbol < blank
-        label_move = torch.where(self.written >= self.rules.max_symbols - 1, LAST_LABEL, LABEL)
+        label_move = torch.where(self.written >= self.rules.max_symbols - 1, LABEL_AT_CAP, LABEL)
         move = torch.where(is_label, label_move, symbol + (FIRST_BLANK - blank))
         frames = self.moves[move, duration] * active
         end = start + frames

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from numba import njit
 from torch import Tensor
 
-from asr.core.topology import FIRST_BLANK, LABEL, LAST_LABEL
+from asr.core.topology import FIRST_BLANK, LABEL, LABEL_AT_CAP
 from asr.decoding.fusion import Fusion
 from asr.decoding.predictor_cache import PredictorCache
 from asr.decoding.search import SearchModel
@@ -50,11 +50,11 @@ def _take_likeliest(arrays: Arrays, symbols: Array, durations: Array, rules: Rul
             symbol = _argmax(symbols[row])
             duration = _argmax(durations[row])
             hypothesis.score += symbols[row, symbol] + durations[row, duration]
-            hypothesis.model = hypothesis.score
+            hypothesis.model_score = hypothesis.score
 
             is_label = symbol < rules.vocab_size
             if is_label:
-                move = LAST_LABEL if stream.written + 1 >= rules.max_symbols else LABEL
+                move = LABEL_AT_CAP if stream.written + 1 >= rules.max_symbols else LABEL
                 hypothesis.label = symbol
                 hypothesis.label_frame = hypothesis.frame
                 hypothesis.label_log_prob = symbols[row, symbol]

@@ -42,7 +42,7 @@ class PredictorCache:
         self._shares_states = has_integer_state and self._device.type == "cpu"
         self._size = 0
         self._row_of_state: dict[tuple[int, ...], int] = {}
-        self._row_after_step: dict[int, int] = {}
+        self._row_after_extension: dict[int, int] = {}
 
     def outputs(self, rows: Array) -> Tensor:
         """The predictor's outputs [n, H] in these rows."""
@@ -65,21 +65,21 @@ class PredictorCache:
         states = torch.cat([part.flatten(1) for part in predictions[1:]], 1).tolist()
         return [self._row_of_state.setdefault(tuple(state), row) for row, state in enumerate(states, first)]
 
-    def extend(self, steps: list[int]) -> list[int]:
-        """The row after each step, with one call of the predictor for all steps that it has not taken before.
+    def extend(self, extensions: list[int]) -> list[int]:
+        """The row after each extension, with one call of the predictor for all those that it has not met before.
 
-        A step is a row that reads a label, written as the one number ``row * vocab_size + label``.
+        An extension is a row that reads a label, written as the one number ``row * vocab_size + label``.
         """
-        known = self._row_after_step
+        known = self._row_after_extension
         try:
-            return [known[step] for step in steps]
+            return [known[extension] for extension in extensions]
         except KeyError:
-            new_steps = list(dict.fromkeys(step for step in steps if step not in known))
-        rows, labels = np.divmod(new_steps, self._model.vocab_size)
+            unknown = list(dict.fromkeys(extension for extension in extensions if extension not in known))
+        rows, labels = np.divmod(unknown, self._model.vocab_size)
         state = tuple(take_rows(column, rows) for column in self._columns[1:])
         output, state = self._model.predict(to_device(labels, self._device), state)
-        known.update(zip(new_steps, self.add((output, *state)), strict=True))
-        return [known[step] for step in steps]
+        known.update(zip(unknown, self.add((output, *state)), strict=True))
+        return [known[extension] for extension in extensions]
 
     def is_full(self, rows_in_use: int) -> bool:
         return self._size > max(CAPACITY, 4 * rows_in_use)
@@ -89,7 +89,7 @@ class PredictorCache:
         kept = self.take(rows)
         self._size = 0
         self._row_of_state.clear()
-        self._row_after_step.clear()
+        self._row_after_extension.clear()
         return self.add(kept)
 
     def _grow(self, kept: int, rows: int) -> None:

@@ -1,7 +1,9 @@
 """The state of a transducer search: a `Beam` for each stream between calls, and a `Batch` of them during a call.
 
 A step of a small model takes microseconds, so the bookkeeping is compiled by Numba. It works on NumPy records, whose
-fields are listed here.
+fields are listed here. Callers know a stream by its `Beam`; the kernels know it by its STREAM record.
+
+Three tables have rows: the joint's scores in one step (a plain "row"), the batch's frames, and the predictor cache.
 """
 
 from collections.abc import Sequence
@@ -23,8 +25,8 @@ NONE = -1  # in place of a label or an index
 HYPOTHESIS = np.dtype(
     [
         ("score", "f8"),  # log-probability with fusion, summed over the alignments that were merged into it
-        ("model", "f8"),  # the same sum without fusion
-        ("best", "f8"),  # the score of its likeliest alignment, which gives the tokens their times
+        ("model_score", "f8"),  # the same sum without fusion
+        ("best_alignment", "f8"),  # the score of its likeliest alignment, which gives the tokens their times
         ("promise", "f8"),  # credit for a hotword in progress, which can keep it in the beam but is not in `score`
         ("frame", "i8"),  # the next encoder frame that it reads
         ("key", "i8"),  # a hash of its labels
@@ -32,7 +34,9 @@ HYPOTHESIS = np.dtype(
         ("label", "i8"),  # its last label
         ("label_frame", "i8"),  # the frame on which that label was written
         ("label_log_prob", "f8"),
-        ("choice", "i8"),  # from writing a label until `Batch.record_labels`: its place among the step's scores
+        # NONE, but for a hypothesis that has just written a label and awaits `Batch.record_labels`. It then says where
+        # that label's score is: in greedy search the row, and in a shortlist row * columns + column.
+        ("choice", "i8"),
         ("node", "i8"),  # its last token, in the batch's tree of tokens
         ("prediction", "i8"),  # its row in the `PredictorCache`
     ]
@@ -56,7 +60,7 @@ NODE = np.dtype([("label", "i8"), ("start", "i8"), ("end", "i8"), ("log_prob", "
 class Rules(NamedTuple):
     """A search's settings, as the kernels take them."""
 
-    moves: Array  # `Topology.moves`
+    moves: Array  # `Topology.moves`: the frames to advance, by [LABEL, LABEL_AT_CAP or FIRST_BLANK + n, duration]
     vocab_size: int
     width: int
     max_symbols: int  # labels on one frame
@@ -142,7 +146,7 @@ class Batch:
         self._root_tokens = [tokens for beam in beams for tokens in beam.tokens]
         self.fused = [fused for beam in beams for fused in beam.fused]  # by node; it grows only if the batch `fuses`
         self._writers = np.empty(len(hypotheses), np.int64)
-        self._steps = np.empty(len(hypotheses), np.int64)
+        self._extensions = np.empty(len(hypotheses), np.int64)
 
     def find_due(self) -> int:
         """List the hypotheses on each stream's earliest frame in the `due_` arrays. Returns how many rows that is."""
@@ -151,13 +155,13 @@ class Batch:
     def record_labels(self, vocab_size: int) -> None:
         """Add the labels that a step wrote to the tree of tokens, and let the predictor read them."""
         hypotheses = self.arrays.hypotheses
-        count = _add_nodes(hypotheses, self.nodes, self._node_count, vocab_size, self._writers, self._steps)
+        count = _add_nodes(hypotheses, self.nodes, self._node_count, vocab_size, self._writers, self._extensions)
         if not count:
             return
         self._node_count += count
         if self._node_count + len(hypotheses) > len(self.nodes):  # leave room for the next step
             self.nodes = np.resize(self.nodes, 2 * len(self.nodes))
-        self._predictions[self._writers[:count]] = self.cache.extend(self._steps[:count].tolist())
+        self._predictions[self._writers[:count]] = self.cache.extend(self._extensions[:count].tolist())
         if self.cache.is_full(len(hypotheses)):
             live = _live_slots(self.arrays.streams)
             self._predictions[live] = self.cache.keep_only(self._predictions[live])
@@ -249,10 +253,10 @@ def _find_due(arrays: Arrays, window: int) -> int:
 
 
 @njit(cache=True)
-def _add_nodes(hypotheses: Array, nodes: Array, first: int, vocab_size: int, writers: Array, steps: Array) -> int:
+def _add_nodes(hypotheses: Array, nodes: Array, first: int, vocab_size: int, writers: Array, extensions: Array) -> int:
     """Give each hypothesis that has just written a label a node, from `first` on. Returns how many there are.
 
-    Fills `writers` with their slots, and `steps` with their steps for `PredictorCache.extend`.
+    Fills `writers` with their slots, and `extensions` with the numbers for `PredictorCache.extend`.
     """
     count = 0
     for slot, hypothesis in enumerate(hypotheses):
@@ -267,7 +271,7 @@ def _add_nodes(hypotheses: Array, nodes: Array, first: int, vocab_size: int, wri
         hypothesis.node = first + count
         hypothesis.choice = NONE
         writers[count] = slot
-        steps[count] = hypothesis.prediction * vocab_size + hypothesis.label
+        extensions[count] = hypothesis.prediction * vocab_size + hypothesis.label
         count += 1
     return count
 

@@ -4,7 +4,7 @@ Each hypothesis carries the next frame that it will read, since TDT and big blan
 amounts. Those on a stream's earliest frame are *due*, and the others wait. One step, for all streams at once:
 
 1. The joint scores the due hypotheses.
-2. `decide`, which is all that differs between the searches, moves them on by a blank or a label.
+2. `decide`, which each search defines, moves them on by a blank or a label.
 3. The predictor reads the labels that were written.
 """
 
@@ -47,9 +47,9 @@ class _Ending(NamedTuple):
     """The hypotheses with the same labels, summed."""
 
     score: float
-    model: float
+    model_score: float
     place: int  # in the beam, of the one with the likeliest alignment
-    best: float  # that alignment's score, with its promise
+    best_alignment: float  # that alignment's score, with its promise
 
 
 class TransducerSearch(Search[Beam]):
@@ -162,18 +162,19 @@ def _ranked(beam: Beam) -> list[tuple[Hypothesis, int]]:
     At the end it no longer matters how far a last jump went, so hypotheses with the same labels are summed.
     """
     endings: dict[int, _Ending] = {}
-    columns = [beam.hypotheses[name].tolist() for name in ("key", "score", "model", "best", "promise")]
-    for place, (key, score, model, best, promise) in enumerate(zip(*columns, strict=True)):
-        ending = _Ending(score, model, place, best + promise)
+    columns = [beam.hypotheses[name].tolist() for name in ("key", "score", "model_score", "best_alignment", "promise")]
+    for place, (key, score, model_score, best_alignment, promise) in enumerate(zip(*columns, strict=True)):
+        ending = _Ending(score, model_score, place, best_alignment + promise)
         if other := endings.get(key):
-            likelier = ending if ending.best > other.best else other
+            likelier = ending if ending.best_alignment > other.best_alignment else other
             ending = likelier._replace(
-                score=float(np.logaddexp(other.score, score)), model=float(np.logaddexp(other.model, model))
+                score=float(np.logaddexp(other.score, score)),
+                model_score=float(np.logaddexp(other.model_score, model_score)),
             )
         endings[key] = ending
 
     results = []
     for ending in endings.values():
-        scores = beam.fusion.final_scores(beam.fused[ending.place], ending.score, ending.model)
+        scores = beam.fusion.final_scores(beam.fused[ending.place], ending.score, ending.model_score)
         results.append((Hypothesis(beam.tokens[ending.place], scores), ending.place))
     return sorted(results, key=lambda result: -result[0].score)

@@ -3,12 +3,15 @@
 import logging
 from pathlib import Path
 
+from torch.onnx import OnnxExporterError
+
 from asr.core.errors import InputError
 from asr.core.ownership import Origin, Outputs, Status
 from asr.export.graphs import GRAPHS, LARGE_WEIGHTS, sherpa_obstacle, write_graphs
 from asr.export.int8 import quantise
-from asr.export.verify import check_export, check_int8, check_text
+from asr.export.verify import WrongEncoderError, check_export, check_int8, check_text
 from asr.inference.chunks import chunk_frames
+from asr.models import Transducer
 from asr.store import StoredModel, is_exported, model_input
 from asr.store.model_folder import CONFIG, TOKENIZER, read_description, write_description
 
@@ -53,10 +56,7 @@ def export(
         (folder / "tokens.txt").write_text(
             "".join(f"{piece} {i}\n" for i, piece in enumerate(pieces)), encoding="utf-8"
         )
-        log.info("writing the graphs")
-        write_graphs(network, folder, chunk)
-        log.info("checking them")
-        difference = check_export(network, folder)
+        difference = _write_checked_graphs(network, folder, chunk)
         check_text(network, folder, in_sherpa=not obstacle)
         if int8:
             log.info("quantising")
@@ -67,3 +67,20 @@ def export(
     elif network.frontend.normalises_per_utterance:
         log.warning("sherpa-onnx only approximates Parakeet's features, so its text can differ from ours in places.")
     return difference
+
+
+def _write_checked_graphs(network: Transducer, folder: Path, chunk: int) -> float:
+    """Tracing is quick, but fixes the sizes in layers such as `nn.MultiheadAttention`. `torch.export` does not."""
+    log.info("writing the graphs")
+    write_graphs(network, folder, chunk)
+    log.info("checking them")
+    try:
+        return check_export(network, folder)
+    except WrongEncoderError as error:
+        wrong_trace = error
+    log.info("the traced encoder is wrong, so writing it again with torch.export")
+    try:
+        write_graphs(network, folder, chunk, traces_encoder=False)
+    except OnnxExporterError:
+        raise wrong_trace from None
+    return check_export(network, folder)

@@ -100,8 +100,11 @@ def sherpa_obstacle(network: Transducer, chunk: int) -> str | None:
     return None
 
 
-def write_graphs(network: Transducer, folder: Path, chunk: int) -> None:
-    """With a `chunk` size in encoder frames the encoder streams; with 0 it hears whole clips."""
+def write_graphs(network: Transducer, folder: Path, chunk: int, traces_encoder: bool = True) -> None:
+    """With a `chunk` size in encoder frames the encoder streams; with 0 it hears whole clips.
+
+    An encoder that is not traced goes through `torch.export`.
+    """
     layers, hidden = state_shape(network)
     features = torch.randn(2, network.frontend.bins, 64)
     lengths = torch.tensor([64, 37])
@@ -122,14 +125,15 @@ def write_graphs(network: Transducer, folder: Path, chunk: int) -> None:
             outputs[f"next_{name}"] = batch
             metadata |= {f"{name}_dim{axis}": size for axis, size in enumerate(cache.shape) if axis}
         metadata["window_size"] = metadata["chunk_shift"] = chunk * network.subsampling
-    _write((StreamingEncoderGraph if chunk else EncoderGraph)(network), inputs, outputs, scratch / "encoder.onnx")
-    _write(
+    encoder_graph = StreamingEncoderGraph(network) if chunk else EncoderGraph(network)
+    (_trace if traces_encoder else _export)(encoder_graph, inputs, outputs, scratch / "encoder.onnx")
+    _trace(
         DecoderGraph(network),
         {"token": (token, batch), "length": (token[:, 0], batch), "state0": (slot, slots), "state1": (slot + 0, slots)},
         {"prediction": batch, "next_length": batch, "next_state0": slots, "next_state1": slots},
         folder / "decoder.onnx",
     )
-    _write(
+    _trace(
         JoinerGraph(network),
         {"frame": (joint, batch), "prediction": (joint + 1, batch)},
         {"logits": batch},
@@ -161,7 +165,7 @@ def write_graphs(network: Transducer, folder: Path, chunk: int) -> None:
 Axes = dict[int, str]
 
 
-def _write(graph: Graph, inputs: dict[str, tuple[Tensor, Axes]], outputs: dict[str, Axes], path: Path) -> None:
+def _trace(graph: Graph, inputs: dict[str, tuple[Tensor, Axes]], outputs: dict[str, Axes], path: Path) -> None:
     with warnings.catch_warnings(action="ignore"):  # the tracer warns of what `check_export` then tests
         torch.onnx.export(
             graph.eval(),
@@ -172,4 +176,18 @@ def _write(graph: Graph, inputs: dict[str, tuple[Tensor, Axes]], outputs: dict[s
             dynamic_axes={name: axes for name, (_, axes) in inputs.items()} | outputs,
             opset_version=OPSET,
             dynamo=False,
+        )
+
+
+def _export(graph: Graph, inputs: dict[str, tuple[Tensor, Axes]], outputs: dict[str, Axes], path: Path) -> None:
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            graph.eval(),
+            tuple(example for example, _ in inputs.values()),
+            str(path),
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_shapes=tuple(axes for _, axes in inputs.values()),
+            dynamo=True,
+            verbose=False,
         )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 from torch import Tensor
 
 from asr.audio.reading import Samples, read_audio
@@ -33,12 +34,17 @@ AGREEING_SHARE = 0.9  # of the labels' probabilities inside sherpa-onnx
 STREAMED_FRAMES = 390  # of a clip's 400; a live stream has not yet finished the last few
 
 
+class WrongEncoderError(InputError):
+    """The exported encoder fails, or gives other frames than PyTorch's."""
+
+
 def check_export(network: Transducer, folder: Path) -> float:
     """The largest relative difference. Raises if any is over the tolerance."""
     differences = _differences(network, folder)
     for where, difference in differences:
         if not difference <= TOLERANCE:
-            raise InputError(f"the exported {where} differs from PyTorch by {difference:.2g}; nothing was written")
+            error = WrongEncoderError if where.startswith("encoder") else InputError
+            raise error(f"the exported {where} differs from PyTorch by {difference:.2g}; nothing was written")
     return max(difference for _, difference in differences)
 
 
@@ -149,7 +155,13 @@ def _outputs(network: Transducer, exported: ExportedNetwork) -> Iterator[tuple[s
                 yield f"encoder on {batch} chunks of {length} frames", frames, their_frames
                 continue
             (frames, lengths) = network.encode(*inputs)
-            (their_frames, their_lengths) = exported.encode(*inputs)
+            try:
+                (their_frames, their_lengths) = exported.encode(*inputs)
+            except (Fail, InvalidArgument, RuntimeException):
+                raise WrongEncoderError(
+                    f"the exported encoder fails at {batch} x {length} frames, since its forward fixes a size when it "
+                    "is traced; nothing was written"
+                ) from None
             yield f"encoder at {batch} x {length} frames", frames, their_frames
             yield f"encoder's length at {batch} x {length} frames", lengths.double(), their_lengths.double()
 

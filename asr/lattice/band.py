@@ -10,6 +10,8 @@ from torch import Tensor
 
 from asr.core.devices import TRITON, Results
 
+FRAMES, LABELS, WIDTH, STRIDE, OFFSET = range(5)  # the columns of `Band.table`
+
 
 class Nodes(NamedTuple):
     """Coordinates of every stored node, each int64 [N]."""
@@ -54,7 +56,7 @@ class Band:
     def nodes(self) -> Nodes:
         rows = self.rows.to(self.starts.device, non_blocking=True)
         utterance = torch.repeat_interleave(rows, output_size=int(self.rows.sum()))
-        stride, offset = (self.table[:, column].index_select(0, utterance) for column in (3, 4))
+        stride, offset = (self.table[:, column].index_select(0, utterance) for column in (STRIDE, OFFSET))
         local = torch.arange(len(utterance), device=utterance.device) - offset
         frame = local // stride
         start = self.starts.reshape(-1).index_select(0, utterance * self.starts.shape[1] + frame)
@@ -94,13 +96,16 @@ def band_starts(occupancy: Tensor, limits: Tensor) -> Tensor:
     position = torch.arange(occupancy.shape[2], device=occupancy.device)
     frame = torch.arange(occupancy.shape[1], device=occupancy.device)
 
+    # What each window keeps: the blanks within it, less the label arc that enters it from below.
     below = F.pad(occupancy[..., 0].cumsum(2), (1, 0))
     top = (position + widths).clamp(max=len(position))[:, None].expand(-1, len(frame), -1)
     kept = below.gather(2, top).sub_(below[..., :-1])
     kept[..., 1:] -= occupancy[..., :-1, 1]
     starts = kept.masked_fill_((position > last)[:, None], -torch.inf).argmax(2)
 
+    # The last frame holds the last position, and no start lies above a later one.
     starts = _suffix_minimum(torch.where(frame < frames - 1, starts, last))
+    # The first start is 0, and none climbs faster than a path can.
     steepest = climbs * frame
     return steepest - _suffix_minimum(steepest - starts).clamp(min=0)
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from asr.core.devices import block_size
 from asr.core.topology import Arc
-from asr.lattice.band import Band
+from asr.lattice.band import OFFSET, Band
 
 
 def forward_backward(weights: Tensor, band: Band, arcs: Sequence[Arc]) -> tuple[Tensor, Tensor]:
@@ -30,7 +30,7 @@ def forward_backward(weights: Tensor, band: Band, arcs: Sequence[Arc]) -> tuple[
     with torch.cuda.device_of(weights):
         sweep_kernel[(batch, 2)](*shared, sums, len(weights), max_frames, WITHIN=within, **sizes)
         occupancy_kernel[(max_frames, batch)](*shared, sums[0], sums[1], occupancy, max_frames, **sizes)
-    return sums[1].index_select(0, band.table[:, 4]), occupancy
+    return sums[1].index_select(0, band.table[:, OFFSET]), occupancy
 
 
 @triton.jit

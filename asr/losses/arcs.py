@@ -8,6 +8,7 @@ from torch import Tensor
 from asr.core.errors import InputError
 from asr.core.topology import Topology
 from asr.lattice import Band, PathSum, sum_paths
+from asr.lattice.band import FRAMES, WIDTH
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,11 @@ def arc_weights(blank: Tensor, label: Tensor, band: Band, objective: Objective) 
     arcs = objective.topology.arcs
     if objective.topology.kind == "constrained":  # the label also pays the blank of the node above
         utterance, frame, position = band.nodes
-        on_top = position - band.starts[utterance, frame] + 1 >= band.table[utterance, 2]
+        on_top = position - band.starts[utterance, frame] + 1 >= band.table[utterance, WIDTH]
         label = label + blank.roll(-1, 0).masked_fill(on_top[:, None], -torch.inf)
     if objective.delay_penalty or objective.final_blank:
         frame = band.nodes.frame[:, None]
-        frames = band.table[band.nodes.utterance, :1]
+        frames = band.table[band.nodes.utterance, FRAMES][:, None]
         label = label + objective.delay_penalty * ((frames - 1).to(label.dtype) / 2 - frame)
         if objective.final_blank:
             last = torch.cat([frame + arc.frames == frames for arc in arcs if arc.labels], 1)

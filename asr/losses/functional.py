@@ -172,8 +172,17 @@ def _band_loss(
     utterance, frame, position = band.nodes
     frame = utterance * encoder.shape[1] + frame
     position = utterance * predictor.shape[1] + position
-    flat = encoder.flatten(0, 1), predictor.flatten(0, 1)
-    summary = FusedJoint.apply(*flat, *output, frame, position, targets.rows(band), threshold)
+    summary = FusedJoint.apply(
+        encoder.flatten(0, 1),
+        predictor.flatten(0, 1),
+        output.weight,
+        output.bias,
+        output.activation,
+        frame,
+        position,
+        targets.rows(band),
+        threshold,
+    )
     return summary_loss(summary, band, objective)
 
 

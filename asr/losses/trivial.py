@@ -33,41 +33,47 @@ class _Prune(torch.autograd.Function):
     def forward(
         ctx: Any, am: Tensor, lm: Tensor, targets: Targets, guide: Objective, width: int, smoothing: float, learns: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
-        # They are not yet scaled by the loss's weight, so float16 could not hold the small ones.
-        grads = [
-            torch.zeros_like(x, dtype=torch.float32 if x.dtype == torch.float16 else None) for x in (am, lm) if learns
-        ]
+        am_grad = _empty_gradient(am) if learns else None
+        lm_grad = _empty_gradient(lm) if learns else None
         loss = am.new_empty(len(am), dtype=sum_dtype(am))
         widths = torch.empty_like(targets.labels)
         starts = am.new_empty(len(am), int(targets.frames.max()), dtype=torch.int64)
         size = max(GROUP_ELEMENTS["cpu" if am.is_cpu else "cuda"] // (am.shape[1] * sum(lm.shape[1:])), 1)
-        for group in (slice(first, first + size) for first in range(0, len(am), size)):
+        for first in range(0, len(am), size):
+            group = slice(first, first + size)
             frames = targets.frames[group]
             labels = targets.labels[group]
-            spans = (group, slice(int(frames.max()))), (group, slice(int(labels.max()) + 1))
-            inputs = [
-                x[span].detach().to(loss.dtype).requires_grad_(learns) for x, span in zip((am, lm), spans, strict=True)
-            ]
+            am_span = group, slice(int(frames.max()))  # without the padding that only other groups need
+            lm_span = group, slice(int(labels.max()) + 1)
+            own_am = am[am_span].detach().to(loss.dtype).requires_grad_(learns)
+            own_lm = lm[lm_span].detach().to(loss.dtype).requires_grad_(learns)
             with torch.enable_grad():
-                blank, label = _log_probs(inputs[0], inputs[1], targets.next_label[spans[1]], targets.blank, smoothing)
+                blank, label = _log_probs(own_am, own_lm, targets.next_label[lm_span], targets.blank, smoothing)
                 paths = arc_paths(blank, label, full_band(frames, labels, am.device, padded=True), guide)
                 del blank, label
                 loss[group] = -paths.log_likelihood.detach()
-            occupancy = paths.occupancy.view(len(frames), inputs[0].shape[1], -1, 2)
+
+            occupancy = paths.occupancy.view(len(frames), own_am.shape[1], -1, 2)
             band = pruned_band(occupancy, frames, labels, width, guide.topology.label_step == 1)
-            starts[group] = band.starts[:, -1:]
             widths[group] = band.widths
-            starts[spans[0]] = band.starts
-            if learns:
-                found = torch.autograd.grad(paths.log_likelihood, inputs, -torch.ones_like(loss[group]))
-                grads[0][spans[0]], grads[1][spans[1]] = found
-        ctx.save_for_backward(*grads)
+            starts[group] = band.starts[:, -1:]  # for the padding past the group's frames
+            starts[am_span] = band.starts
+            if am_grad is not None and lm_grad is not None:
+                minus_one = -torch.ones_like(loss[group])
+                found = torch.autograd.grad(paths.log_likelihood, [own_am, own_lm], minus_one)
+                am_grad[am_span], lm_grad[lm_span] = found
+        ctx.save_for_backward(am_grad, lm_grad)
         ctx.mark_non_differentiable(widths, starts)
         return loss, widths, starts
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         return *(saved * grad[:, None, None].to(saved.dtype) for saved in ctx.saved_tensors), *[None] * 5
+
+
+def _empty_gradient(like: Tensor) -> Tensor:
+    """It is not yet scaled by the loss's weight, so float16 could not hold its small values."""
+    return torch.zeros_like(like, dtype=torch.float32 if like.dtype == torch.float16 else None)
 
 
 def _log_probs(am: Tensor, lm: Tensor, next_label: Tensor, blank: int, smoothing: float) -> tuple[Tensor, Tensor]:

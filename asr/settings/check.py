@@ -65,6 +65,8 @@ def refuse_key(schema: type, key: str) -> NoReturn:
     if key in known:  # then it belongs to another choice of its group
         group = key.rpartition(".")[0]
         remedy = "add decoder=modified_beam" if group == "decoder" else f"choose another {group.replace('.', '/')}"
+        if group.startswith("model."):
+            remedy += f", or write +{key} if a class of your own takes it"
         raise InputError(f"{key} is no setting of the chosen {group}; {remedy}")
     nearest = max(known, key=lambda candidate: _likeness(key, candidate))
     raise InputError(f"unknown config key '{key}'; the nearest is {nearest}")

@@ -153,7 +153,7 @@ def _explain(error: Exception, schema: type) -> NoReturn:
     """Hydra's and OmegaConf's errors, as one line in the schema's words."""
     if isinstance(error, MissingConfigException):
         choices = f"; choose from {', '.join(o for o in error.options if o != 'base')}" if error.options else ""
-        raise InputError(f"unknown config '{error.missing_cfg_file}'{choices}") from None
+        raise InputError(f"unknown config '{error.missing_cfg_file}'{choices}, or give its --config-dir") from None
     reason = str(error).splitlines()[0]
     cause = error.__cause__ or error
     if unknown := re.match(r"Could not (?:override|find) '(.*?)'", reason):
@@ -185,10 +185,19 @@ def instantiate(node: Any, **arguments: Any) -> Any:
     except InstantiationException as error:
         cause = error.__cause__
         if isinstance(cause, ValueError | TypeError | ImportError):
-            raise InputError(str(cause).splitlines()[0]) from None
+            raise InputError(_with_remedy(str(cause).splitlines()[0])) from None
         if cause is None:
             raise InputError(str(error).splitlines()[0]) from None
         raise
+
+
+def _with_remedy(message: str) -> str:
+    """Python's words for the two usual slips in the config of a user's own class."""
+    if re.search(r"missing .* argument.*'(bins|vocab_size|outputs)'", message):
+        return f"{message}; the model supplies it once the class's config has _partial_: true"
+    if unexpected := re.search(r"unexpected keyword argument '(\w+)'", message):
+        return f"{message}; if a preset sets it, remove it as in '~model.encoder.{unexpected[1]}'"
+    return message
 
 
 def plain(settings: Any) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """The Lightning module. Its hooks are in the order in which Lightning calls them.
 
+`optimizer_step` begins before `training_step`, which the optimiser runs as its closure, but does its own work after.
+
 Lightning's own counters start from zero at each launch, since its checkpoints cannot resume within an epoch on
 another number of devices. `progress` counts for the whole run, and the module tells the trainer when that is over.
 """

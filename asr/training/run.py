@@ -18,6 +18,7 @@ from asr.core.errors import InputError
 from asr.core.trust import trusting
 from asr.data.corpus import Corpus
 from asr.data.overlap import overlap_warning
+from asr.models.contract import check_encoder
 from asr.settings.compose import flatten, given_keys, instantiate, is_settings_file, plain
 from asr.settings.schema import Data, Train
 from asr.settings.typed import typed
@@ -102,6 +103,7 @@ class Launch:
         torch.manual_seed(settings.seed)
         network = build_network(plain(settings.model), data.tokenizer.size)
         network.encoder.initialise()
+        check_encoder(network.encoder, network.frontend.bins)
         lineage = Lineage(self.corpus_identity)
         if origin:
             lineage.source = origin.digest()
@@ -188,8 +190,9 @@ class _Start(lightning.Callback):
         data: TrainingSet = module.data
         size_batches(settings, data, trainer)
         millions = sum(parameter.numel() for parameter in module.parameters()) / 1e6
+        decimals = 1 if millions >= 0.1 else 3
         log.info(
-            f"{millions:.1f} M parameters, {data.tokenizer.size} pieces, {len(data.utterances):,} utterances "
+            f"{millions:.{decimals}f} M parameters, {data.tokenizer.size} pieces, {len(data.utterances):,} utterances "
             f"({data.hours:.2f} h), {trainer.precision}, {describe_step(settings.data, trainer)}"
         )
         if self.resumed:
