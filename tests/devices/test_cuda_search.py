@@ -25,10 +25,9 @@ every_search = pytest.mark.parametrize("make_search", SEARCHES.values(), ids=SEA
 
 
 @pytest.fixture(autouse=True)
-def whole_float32():
+def whole_float32(monkeypatch):
     """cuDNN's LSTM would round to TF32, which turns the near ties of random weights."""
-    with patch.object(torch.backends.cudnn, "allow_tf32", False):
-        yield
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ def test_whole_losses_match_the_cpu(objective, monkeypatch):
     case = make_case(*lengths, objective.topology, vocab=5)
 
     def losses(case):
-        pruned, trivial, _ = case.pruned(objective, band_width=3)
+        pruned, trivial, _ = case.pruned(objective, band_width=3, gradient_threshold=0)  # as on a GPU
         return torch.stack(
             [pruned, trivial, case.fused(objective), transducer_loss(case.logits, *case.batch, objective)]
         ).cpu()
