@@ -23,7 +23,7 @@ WORKER_GRACE_SECONDS = 120
 
 @dataclass
 class Sampler:
-    """One rank's orders for the rest of an epoch."""
+    """One rank's orders for the rest of an epoch. Its owner moves `epoch` and `position` on."""
 
     source: BatchSource[Any]
     epoch: int
@@ -51,6 +51,7 @@ def make_loader(sampler: Sampler, workers: int | None = None, gpus: int = 0) -> 
         batch_size=None,
         sampler=sampler,
         num_workers=workers,
+        persistent_workers=workers > 0,  # on a GPU, starting them can take as long as a short epoch
         pin_memory=gpus > 0,
         worker_init_fn=_outlast_stop_signals,
     )

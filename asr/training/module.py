@@ -71,6 +71,7 @@ class TransducerModule(lightning.LightningModule):
         self.progress = Progress(**resumed.progress) if resumed else Progress()
         self.rebatched = resumed is not None and batching_has_changed(resumed, settings.data)
         self.frozen_encoder: ClipEncoder | None = None
+        self.loader: DataLoader[Batch] | None = None  # one for the whole run, so that its workers are kept
         # For the callbacks.
         self.sums: dict[str, Any] = defaultdict(float)  # this rank's, since the reporter last took them
         self.step_metrics: dict[str, float | Tensor] = {}
@@ -137,8 +138,13 @@ class TransducerModule(lightning.LightningModule):
             log.warning("the batch size has changed, so this epoch continues from the same share of its new batches")
             progress.consumed = progress.consumed * batches // progress.batches
         progress.batches = batches
-        sampler = Sampler(self.data, progress.epoch, progress.consumed, self.share)
-        return make_loader(sampler, self.settings.data.num_workers, gpus=self.trainer.num_devices * self.on_gpu)
+        if self.loader is None:
+            self.sampler = Sampler(self.data, progress.epoch, progress.consumed, self.share)
+            gpus = self.trainer.num_devices * self.on_gpu
+            self.loader = make_loader(self.sampler, self.settings.data.num_workers, gpus)
+        self.sampler.epoch = progress.epoch
+        self.sampler.position = progress.consumed
+        return self.loader
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         if isinstance(batch, Batch):  # lengths and labels are read on the host

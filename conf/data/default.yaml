@@ -14,7 +14,7 @@ noise:
   splits: [music, noise, speech]
   share: 0.5 # of the utterances
   snr_db: [10, 20]
-num_workers: null # per device: none on the CPU, up to 8 for a GPU
+num_workers: null # per device: none on the CPU, up to 12 for a GPU
 spec_augment:
   _target_: asr.data.augment.SpecAugment
   frequency_masks: 2

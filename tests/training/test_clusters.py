@@ -4,9 +4,10 @@ import multiprocessing
 import os
 import socket
 
+import psutil
 import pytest
 import torch
-from jobs import finish, launched, metrics, run_job
+from jobs import final_weights, finish, launched, metrics, run_job
 from tones import train_arguments
 from torch.distributed.utils import _to_kwargs
 
@@ -93,3 +94,15 @@ def test_the_hosts_memory_is_known_without_sysconf(monkeypatch):
     expected = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     monkeypatch.delattr(os, "sysconf")
     assert device_memory(CPU) == pytest.approx(expected, rel=0.01)
+
+
+def test_workers_are_kept_between_epochs_and_end_with_the_run(tmp_path, data, asr_command, monkeypatch):
+    settings = "trainer.max_epochs=3", "data.batch_seconds=30", "data.dev=[]"
+    asr_command(*train_arguments(data, tmp_path / "alone", *settings))
+    monkeypatch.setattr(
+        "asr.training.loader._outlast_stop_signals", lambda _: (tmp_path / f"{os.getpid()}.pid").touch()
+    )
+    asr_command(*train_arguments(data, tmp_path / "workers", *settings, "data.num_workers=2"))
+    workers = [int(path.stem) for path in tmp_path.glob("*.pid")]
+    assert len(workers) == 2 and not any(map(psutil.pid_exists, workers))
+    torch.testing.assert_close(final_weights(tmp_path / "workers"), final_weights(tmp_path / "alone"), rtol=0, atol=0)
