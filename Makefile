@@ -3,7 +3,7 @@ PYTHON39 ?= python3.9
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint peers parity gpu-kit gpu-check
+.PHONY: install demo test test-fast lint peers parity gpu-kit gpu-check
 
 install: $(VENV)/.installed
 
@@ -22,7 +22,10 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+
+test-fast: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 -m "not slow"
 
 # The toolkits that we compare against, apart from .venv: NeMo and fast-rnnt on our torch, and k2 on the one it pins.
 peers: .peers/.installed .peers/k2/.installed

@@ -76,8 +76,9 @@ def compose(name: str, overrides: Sequence[str], own_dir: Path | None = None) ->
 
 
 def train_settings(overrides: Sequence[str], own_dir: Path | None = None) -> Train:
-    """The typed settings of `asr train` with `overrides`. The two folders that it needs get placeholder names."""
-    return typed(Train, plain(compose("train", ["data.dir=DATA", "run.dir=RUN", *overrides], own_dir)))
+    """The typed settings of `asr train` with `overrides`. Folders that they do not name get placeholders."""
+    folders = [] if any(map(is_settings_file, overrides)) else ["data.dir=DATA", "run.dir=RUN"]
+    return typed(Train, plain(compose("train", [*folders, *overrides], own_dir)))
 
 
 def _hydra_compose(name: str, overrides: Sequence[str]) -> DictConfig:

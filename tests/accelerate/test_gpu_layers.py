@@ -33,6 +33,7 @@ def assert_near(found, expected, tolerance):
         assert (ours - theirs).norm() <= tolerance * theirs.norm(), index
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("settings", [[], [*STREAMS, "model.encoder.subsampling=8"]], ids=["whole clips", "causal"])
 def test_the_triton_convolutions_give_the_plain_gradients(device, settings):
@@ -66,6 +67,7 @@ def two_blocks(*settings):
     return untrained(*sizes, "model.encoder.dropout=0", *settings)[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", WITH_GRAPHS)
 def test_unpadded_blocks_and_their_graphs_give_the_plain_gradients(device):
     """The first and last batches share a graph, and the last has a spare row."""
@@ -105,6 +107,7 @@ def test_a_cuda_graph_draws_its_dropout_from_the_seed():
     assert torch.equal(frames[0], frames[2]) and not torch.equal(frames[0], frames[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", WITH_GRAPHS)
 def test_unpadded_blocks_compile_once_for_all_lengths(device):
     plain = two_blocks()

@@ -32,6 +32,7 @@ def test_show_prints_settings_and_choices(asr_command):
     assert "kind: tdt" in printed and "# optim=adamw|muon" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("argv", "message"),
     [
@@ -86,6 +87,7 @@ def test_awkward_folder_names_work(tmp_path, data, asr_command):
     assert (run / "model").is_dir()
 
 
+@pytest.mark.slow
 def test_the_recipe_runs_every_stage_and_runs_again(tmp_path, tone_source):
     def recipe(*options):
         command = [
@@ -105,6 +107,7 @@ def test_the_recipe_runs_every_stage_and_runs_again(tmp_path, tone_source):
     assert "already finished" in recipe("--stage", "2", "--stop-stage", "2").stderr
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

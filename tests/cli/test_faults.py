@@ -19,6 +19,7 @@ def contents(folder):
     return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_fault_in_the_first_or_last_write(tmp_path, tone_source, data, run, asr_command, monkeypatch, command, fault):

@@ -182,6 +182,7 @@ def test_a_corrected_subtitle_is_never_lost(subtitle, old):
         assert text == corrected and "talk.srt" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     ["lm {0}.txt out.arpa", "score {0}.txt {0}.txt --report out.html", "align {1} {0}.wav DO --plot out.svg"],

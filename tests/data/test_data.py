@@ -104,6 +104,7 @@ def test_preparing_more_splits_keeps_the_others(tmp_path, data, asr_command):
     assert Corpus(tmp_path / "data").splits.keys() == {*Corpus(data).splits, "dev-other"}
 
 
+@pytest.mark.slow
 def test_the_demo_corpus_is_small_and_its_sentences_are_held_out(tmp_path):
     assert sum(path.stat().st_size for path in sources.DEMO_CORPUS.iterdir()) <= 3_000_000
     splits = sources.demo(tmp_path / "audio").splits

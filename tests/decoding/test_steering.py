@@ -53,6 +53,7 @@ def lm(folder, sentences):
     return Fusion({"lm": (load_scorer(folder / "lm.arpa", TOKENIZER), 0.2)})
 
 
+@pytest.mark.slow
 @every_beam_search
 @pytest.mark.parametrize("beam", [4, 16])
 def test_an_lm_from_unrelated_text_does_not_empty_a_transcript(tmp_path, kind, beam):

@@ -27,15 +27,18 @@ MODELS = [
 pytestmark = pytest.mark.parametrize("device", [pytest.param(STAND_IN, id="stand-in"), gpu(0)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [[loss] for loss in LOSSES] + MODELS, ids=lambda settings: settings[0])
 def test_training_and_dev_wer(device, train_on_both, settings):
     train_on_both(device, *settings)
 
 
+@pytest.mark.slow
 def test_a_deterministic_run_trains_its_ctc_head(device, train_on_both):
     train_on_both(device, "trainer.deterministic=true", "loss.consistency_weight=0.2")
 
 
+@pytest.mark.slow
 def test_a_run_resumes_on_the_device_and_then_on_the_cpu(device, tmp_path, data, asr_command):
     settings = *EVERY_STEP, "trainer.max_steps=5", "optim.average=0.8", "data.batch_seconds=3", "data.dev=[]"
     arguments = train_arguments(data, tmp_path, *settings, "trainer.deterministic=true")
@@ -49,6 +52,7 @@ def test_a_run_resumes_on_the_device_and_then_on_the_cpu(device, tmp_path, data,
     assert "resuming" in asr_command(*arguments).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -118,6 +122,7 @@ def test_alignment_and_its_picture(device, tmp_path, asr_command, toy):
     assert (tmp_path / "a.png").stat().st_size
 
 
+@pytest.mark.slow
 def test_what_the_device_trained_is_decoded_there_and_exported(device, tmp_path, data, asr_command):
     kept = f"finetune.from={TOYS / 'rnnt'}", "optim.lr=1e-9"
     with device.use():

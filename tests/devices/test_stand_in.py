@@ -35,6 +35,7 @@ def test_a_tensor_left_on_the_host_fails_a_run(tmp_path, data, asr_command, monk
         asr_command(*train_arguments(data, tmp_path, *STEPS, STAND_IN.setting))
 
 
+@pytest.mark.slow
 @interpreted
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's NumPy takes log(0)
 @pytest.mark.parametrize("loss", ["pruned_rnnt", "pruned_tdt"])
@@ -45,6 +46,7 @@ def test_a_whole_step_on_the_triton_kernels(train_on_both, loss):
     assert kernels >= {"stem", "stem_gradient", "depthwise", "weight_gradient"} and "slower" not in printed
 
 
+@pytest.mark.slow
 @interpreted
 @pytest.mark.parametrize("fault", ["no compiler", "no Triton", "a wrong result"])
 def test_without_working_triton_the_losses_are_the_same_and_one_line_says_so(train_on_both, monkeypatch, fault):
@@ -65,6 +67,7 @@ def test_without_working_triton_the_losses_are_the_same_and_one_line_says_so(tra
     assert not TRITON.failed  # it was the stand-in's verdict alone
 
 
+@pytest.mark.slow
 def test_nothing_that_plans_for_each_shape_sees_a_new_one(tmp_path, data, asr_command, monkeypatch):
     """Even without Triton. cuDNN would take any attention, and a depthwise convolution with its channels last."""
     seen = {"attention": set(), "convolution": set(), "fft": set()}

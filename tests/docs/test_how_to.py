@@ -73,6 +73,7 @@ def test_subtitles(tmp_path, follow):
     assert all(SENTENCE in (tmp_path / f"subtitles/lecture.{kind}").read_text() for kind in ("srt", "vtt"))
 
 
+@pytest.mark.slow
 def test_fine_tuning_and_sherpa_onnx(tmp_path, follow):
     rows = ["Audio;Text;Split"]
     for index, split in enumerate(["train"] * 6 + ["dev", "test"]):
@@ -85,6 +86,7 @@ def test_fine_tuning_and_sherpa_onnx(tmp_path, follow):
     assert json.loads((tmp_path / "results/calls/results.json").read_text())["splits"]["test"]["wer"] == 0
 
 
+@pytest.mark.slow
 def test_killing_resuming_and_comparing(tmp_path, tone_source, follow):
     (tmp_path / "corpora").symlink_to(tone_source)
     printed, _ = follow(
@@ -106,6 +108,7 @@ def tones_as_an4(tmp_path, tone_source, asr_command):
     asr_command("prepare", "table", tmp_path / "tones.csv", tmp_path / "data/an4")
 
 
+@pytest.mark.slow
 def test_an_encoder_of_ones_own_trains_resumes_decodes_and_exports(
     tmp_path, tones_as_an4, follow, asr_command, monkeypatch
 ):
@@ -134,6 +137,7 @@ def test_an_encoder_of_ones_own_trains_resumes_decodes_and_exports(
     assert asr.load(tmp_path / "export/gated").transcribe(speak(SENTENCE))[0].text == trusted[0].text
 
 
+@pytest.mark.slow
 def test_a_sweep_trains_each_value_in_its_own_folder(tmp_path, tones_as_an4, follow):
     follow("Sweep", "trainer.max_steps=1", "trainer.accelerator=cpu", "model.encoder.layers=1", "data.dev=[]")
     slow, fast = (metrics(tmp_path / f"runs/sweep/optim.lr-{rate}", "lr")[1] for rate in ("0.002", "0.005"))

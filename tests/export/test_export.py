@@ -22,6 +22,7 @@ def stored(*overrides):
     return StoredModel(plain(config.model), tokenizer, network.state_dict(), "test")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--int8"]])
 def test_an_export_writes_the_same_words_here_and_in_sherpa_onnx(tmp_path, trained, asr_command, options):
     asr_command("export", trained, tmp_path, *options)
@@ -40,6 +41,7 @@ def test_an_export_writes_the_same_words_here_and_in_sherpa_onnx(tmp_path, train
         assert options or stream.result.timestamps[0] == pytest.approx(ours.words[0].start)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [4, 8])
 @torch.no_grad()
 def test_the_encoder_runs_at_every_length_and_batch(tmp_path, factor):
@@ -52,6 +54,7 @@ def test_the_encoder_runs_at_every_length_and_batch(tmp_path, factor):
             torch.testing.assert_close(exported.encode(*inputs), network.encode(*inputs), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "overrides",
     [
@@ -88,6 +91,7 @@ def test_export_says_when_sherpa_onnx_cannot_run_it(tmp_path, monkeypatch):
     assert "durations" in warnings[0][1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--int8", "--chunk-ms", "160"]])
 def test_a_streaming_export_writes_the_same_words_here_and_in_sherpa_onnx(tmp_path, streaming, asr_command, options):
     asr_command("export", streaming, tmp_path, *options)
@@ -130,6 +134,7 @@ def test_another_mel_cut_off_fails_the_check_inside_sherpa_onnx(tmp_path, run, m
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_int8_frames_do_not_depend_on_the_batch_and_a_wrong_scale_fails_the_check(tmp_path, run, monkeypatch):
     export(open_model(run), tmp_path / "good", int8=True)
     encoder, clips = asr.load(tmp_path / "good").encoder, [speak("DO RE"), 3 * speak("FA MI RE DO FA")]

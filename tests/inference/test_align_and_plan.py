@@ -58,6 +58,7 @@ def allocated_peak(work):
     return np.cumsum([size for _, size in events]).max()
 
 
+@pytest.mark.slow
 def test_the_plan_is_within_a_fifth_of_measured_use(asr_command):
     settings = [*SMALL, "model.encoder.layers=4", "tokenizer.vocab_size=300"]
     figures = json.loads(asr_command("plan", *settings, "--memory", "0.3GB", "--seconds", "10", "--json").out)

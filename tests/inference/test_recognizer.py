@@ -45,6 +45,7 @@ def test_stateless_tdt_writes_a_word_as_often_as_it_is_said(trained):
     assert [result.text for result in asr.load(trained).transcribe(map(speak, RUNS))] == RUNS
 
 
+@pytest.mark.slow
 def test_stateless_rnnt_on_characters_learns_to_count(tmp_path, asr_command):
     rng, rows = np.random.default_rng(0), ["audio,text"]
     for index in range(128):

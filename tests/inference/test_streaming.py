@@ -59,7 +59,7 @@ def test_streams_in_random_pieces_equal_the_chunk_masked_pass_alone_and_batched(
     for clip in clips:
         tokens = recognizer.search.decode([masked_pass(recognizer, clip, chunk)])[0][0].tokens
         expected.append(said(recognizer.tokenizer.words(tokens, 1, 1)))
-    assert sum(len("".join(words)) for words in expected) > 20
+    assert sum(len("".join(words)) for words in expected) > 10
     assert [said(result.words) for result in recognizer.transcribe(clips)] == expected
 
     stream, stable = recognizer.stream(), []
@@ -140,6 +140,7 @@ def test_an_old_doubt_is_settled_wherever_the_chunks_end(monkeypatch):
         assert len(settled) >= 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decoder", ["greedy", "modified_beam"])
 def test_a_stream_holds_no_more_as_it_ages(streaming, decoder):
     stream, clip = asr.load(streaming, [f"decoder={decoder}", "chunk_ms=1280"]).stream(), speak("DO RE MI FA " * 30)

@@ -200,6 +200,7 @@ def test_large_logits_under_autocast(dtype, topology):
     assert all(grad.isfinite().all() for grad in torch.autograd.grad(ours.sum(), [*case.inputs, case.am, case.lm]))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") < 8e9, reason="needs 5 GB")
 def test_offsets_are_64_bit():
     logits = torch.empty(33, 256, 64, 4096, dtype=torch.bfloat16)  # its pages stay untouched but for these
@@ -318,6 +319,7 @@ def test_bad_batches_name_the_row(field, value, message):
             loss()
 
 
+@pytest.mark.slow
 def test_the_losses_load_without_the_training_stack():
     code = "import sys, asr; asr.losses.rnnt_loss; print({'lightning', 'lhotse', 'hydra'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -30,6 +30,7 @@ def on_device(band):
     return type(band)(band.frames, band.labels, band.widths, band.starts.to(DEVICE), band.padded)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter's NumPy takes log(0)
 @pytest.mark.parametrize("topology", TOPOLOGIES, ids=lambda t: t.kind)
 @pytest.mark.parametrize("layout", ["packed", "padded", "pruned"])
@@ -73,6 +74,7 @@ def test_row_summaries_and_gradients_match_pytorch(dtype, columns, special):
     torch.testing.assert_close(triton_rows.logit_gradient(*inputs).cpu(), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
     "objective", OBJECTIVES if DEVICE.type == "cuda" else OBJECTIVES[1::3], ids=lambda o: o.topology.kind
@@ -108,6 +110,7 @@ def test_host_synchronisation_does_not_grow_with_the_batch():
     assert synchronisations(2, 20) >= synchronisations(32, 200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", [80, 90])
 def test_every_kernel_compiles(architecture):
     script = Path(__file__).with_name("compile_kernels.py")

@@ -41,6 +41,7 @@ def test_a_slip_in_its_config_gets_the_remedy(train_own):
     assert "32 wide" in train_own(config, "+model.encoder.width=32", status=1)
 
 
+@pytest.mark.slow
 def test_an_encoder_that_cannot_be_traced_is_still_exported(tmp_path, train_own, asr_command):
     train_own("_target_: own_encoders.StockTransformer\n_partial_: true\n")
     printed = asr_command("export", tmp_path / "run", tmp_path / "export", "--trust", "own_encoders").err

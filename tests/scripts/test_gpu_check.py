@@ -35,6 +35,7 @@ def packed(tmp_path_factory, tone_source):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "shown"),
     [
@@ -62,6 +63,7 @@ def test_each_stage_runs_at_toy_size(tmp_path, packed, stage, shown):
     assert page.count("Not run.") == 3 and str(tmp_path) not in page
 
 
+@pytest.mark.slow
 def test_a_step_that_fails_or_hangs_is_reported_and_the_next_runs(tmp_path):
     def stage(runner, _):
         for name, code in {"fails": "raise OSError('no | luck')", "hangs": "input()", "works": ""}.items():
@@ -92,6 +94,7 @@ def test_the_kit_brings_what_a_usual_image_lacks(tmp_path):
     assert runner.python("-m", "brought") == "here\n"
 
 
+@pytest.mark.slow
 def test_a_step_and_each_search_are_counted(tmp_path):
     done = script("benchmark.py", "counts", "--toy", "--json", tmp_path / "counts.json")
     assert done.returncode == 0, done.stderr

@@ -28,6 +28,7 @@ def script(monkeypatch, capsys):
     return call
 
 
+@pytest.mark.slow
 def test_the_stateless_recipe_keeps_the_encoder_and_the_words(tmp_path, data, run):
     small = "model.predictor.dim=24", "data.batch_seconds=8", "trainer.accelerator=cpu", "trainer.precision=32-true"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -39,6 +40,7 @@ def test_the_stateless_recipe_keeps_the_encoder_and_the_words(tmp_path, data, ru
     assert asr.load(tmp_path / "rnnt").transcribe(speak("DO RE MI"))[0].text == "DO RE MI"
 
 
+@pytest.mark.slow
 def test_a_variant_is_trained_once_and_measured(tmp_path, data, run, script, asr_command):
     kept = f"finetune.from={run}", "optim.lr=0", "trainer.max_steps=1", f"data.dir={data}"
     table = script("variants.py", tmp_path, "test-clean", *SMALL, *kept, "--only", "RNN-T, full")

@@ -93,6 +93,7 @@ def test_overfitting_turns_every_augmentation_off():
     assert not any(augmentation) and data.speeds == [1.0] and not config.loss.consistency_weight
 
 
+@pytest.mark.slow
 def test_a_runs_settings_repeat_it(tmp_path, data, asr_command):
     first, second = tmp_path / "first", tmp_path / "second"
     asr_command(*train_arguments(data, first, "trainer.max_steps=2", "data.dev=[]", "loss=pruned_tdt", "seed=3"))

@@ -28,6 +28,7 @@ def test_stored_data_still_reads():
     assert set(utterances[0].text.split()) <= set(SENTENCE.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_checkpoint_still_resumes(tmp_path, data, asr_command, version):
     checkpoint = STORED.with_name(str(version)) / "step.ckpt"

@@ -57,6 +57,7 @@ def test_a_mark_that_is_spoken_is_never_dropped(text):
     assert tokenizer.lacking([text, "do, re-do. (5)"]) == [next(c for c in text if not c.isalnum() and c != " ")]
 
 
+@pytest.mark.slow
 def test_an_icefall_vocabulary_trains_and_exports(tmp_path, data, asr_command):
     (tmp_path / "bpe.model").write_bytes(like_icefall().proto)
     settings = f"tokenizer.path={tmp_path / 'bpe.model'}", "trainer.max_steps=1", "optim.lr=0", "data.dev=[]"

@@ -37,6 +37,7 @@ def test_ddp_leaves_the_lengths_of_a_batch_on_the_host():
     assert _to_kwargs((batch, 0), None, torch.device("meta"), False)[0][0][0].samples.is_cpu
 
 
+@pytest.mark.slow
 def test_a_job_of_one_task_starts_every_process_and_reads_no_stray_checkpoint(tmp_path, data, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "hpc_ckpt_1.ckpt").write_text("another project's")
@@ -44,6 +45,7 @@ def test_a_job_of_one_task_starts_every_process_and_reads_no_stray_checkpoint(tm
     assert "on 2 x cpu" in run_job(arguments, environment=JOB | {"SLURM_NTASKS": "1", "SLURM_NTASKS_PER_NODE": "1"})
 
 
+@pytest.mark.slow
 def test_srun_starts_one_task_for_each_device(tmp_path, data):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -78,6 +80,7 @@ def test_every_shape_of_job_uses_all_its_devices_or_is_refused(monkeypatch, vari
         assert (cluster.node_rank(), cluster.main_address, cluster.main_port) == (1, "n3", 15077)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", sorted({"spawn", "forkserver"} & set(multiprocessing.get_all_start_methods())))
 def test_loader_workers_that_are_not_forked_give_the_same_batches(tmp_path, data, asr_command, method):
     asr_command(*train_arguments(data, tmp_path / "alone", *SHORT))
@@ -96,6 +99,7 @@ def test_the_hosts_memory_is_known_without_sysconf(monkeypatch):
     assert device_memory(CPU) == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.slow
 def test_workers_are_kept_between_epochs_and_end_with_the_run(tmp_path, data, asr_command, monkeypatch):
     settings = "trainer.max_epochs=3", "data.batch_seconds=30", "data.dev=[]"
     asr_command(*train_arguments(data, tmp_path / "alone", *settings))

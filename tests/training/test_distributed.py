@@ -23,6 +23,7 @@ from jobs import (
     finish,
     launched,
     metrics,
+    patched_program,
     rewind,
     run_job,
     wait_until,
@@ -36,6 +37,7 @@ NOTHING_RANDOM = ["debug=overfit", "data.speeds=[1.0]", "data.spec_augment.time_
 KILLED_RUNS = int(os.environ.get("ASR_KILLED_RUNS", 1))  # for each number of processes
 
 
+@pytest.mark.slow
 def test_one_step_on_two_ranks_equals_one_process_on_the_joined_batch(tmp_path, asr_command):
     asr_command("prepare", "librispeech", write_librispeech(tmp_path, {"train-clean-5": 8}), tmp_path / "data")
     step = *NOTHING_RANDOM, *EVERY_STEP, "trainer.max_steps=1", "trainer.gradient_clip_val=null"
@@ -70,6 +72,7 @@ def test_ranks_share_an_epoch_and_any_number_can_finish_it(accumulate):
     assert len(set(seeds)) == len(seeds)
 
 
+@pytest.mark.slow
 def test_three_ranks_resume_exactly_and_two_nodes_continue(tmp_path, data, asr_command):
     """Three ranks share two dev utterances. The same batches a step give the same run however they are spread."""
     shutil.copytree(data, tmp_path / "data")
@@ -101,6 +104,7 @@ def test_three_ranks_resume_exactly_and_two_nodes_continue(tmp_path, data, asr_c
     assert sorted(path.name for path in tmp_path.iterdir()) == ["LibriSpeech", "alone", "data", "results", "run"]
 
 
+@pytest.mark.slow
 def test_decoding_on_several_processes_scores_each_utterance_once(tmp_path, run, data, asr_command, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", ENVIRONMENT["GLOO_SOCKET_IFNAME"])
     for devices in ("1", "3"):
@@ -111,6 +115,7 @@ def test_decoding_on_several_processes_scores_each_utterance_once(tmp_path, run,
     assert (entry["utterances"], entry["processes"]) == (9, 3)
 
 
+@pytest.mark.slow
 def test_one_rank_meets_a_nan_and_an_unreadable_file(tmp_path, asr_command):
     write_librispeech(tmp_path, {"train-clean-5": 40, "dev-clean": 3})
     asr_command("prepare", "librispeech", tmp_path, tmp_path / "data")
@@ -120,9 +125,10 @@ def test_one_rank_meets_a_nan_and_an_unreadable_file(tmp_path, asr_command):
     rewind(tmp_path / "run", 1)
     loud, gone = Corpus(tmp_path / "data").read("train-clean-5")[:2]
     soundfile.write(loud.audio, np.random.default_rng(0).normal(0, 1e30, 9000), 16_000, "FLOAT", format="WAV")
+    lets_it_through = patched_program(tmp_path, "import asr.audio.reading\nasr.audio.reading.LOUDEST = float('inf')")
     Path(gone.audio).unlink()
 
-    printed = run_job([*arguments, "trainer.devices=2"])
+    printed = run_job([*arguments, "trainer.devices=2"], program=lets_it_through)
     assert f"{gone.id}: cannot read" in printed and "finished" in printed
     skipped = [step for step, norm in metrics(tmp_path / "run", "grad_norm").items() if not np.isfinite(norm)]
     assert skipped and all(weight.isfinite().all() for weight in final_weights(tmp_path / "run").values())
@@ -133,6 +139,7 @@ def test_one_rank_meets_a_nan_and_an_unreadable_file(tmp_path, asr_command):
         assert loud.id in saved[0] + saved[1] and loud.id in (tmp_path / "run/train.log").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("processes", [1, 2])
 def test_killed_runs_end_on_the_weights_of_the_unbroken_run(tmp_path, data, processes):
     """Each run is killed twice, at a random moment and during a save, and stopped once by SIGTERM."""

@@ -51,6 +51,7 @@ def test_text_is_written_as_the_model_knows_it(tmp_path, trained, tune):
     assert metrics(tmp_path / "run", "loss_transducer")[1] < 0.5
 
 
+@pytest.mark.slow
 def test_a_new_vocabulary_on_a_frozen_encoder(tmp_path, run, tune):
     assert "finetune.new_tokenizer=true" in tune(run, renamed, status=1)
     settings = (
@@ -66,6 +67,7 @@ def test_a_new_vocabulary_on_a_frozen_encoder(tmp_path, run, tune):
     assert all(torch.equal(v, before[k]) for k, v in final_weights(tmp_path / "run").items() if k.startswith("encoder"))
 
 
+@pytest.mark.slow
 def test_a_new_head_resumes_without_its_source(tmp_path, run, tune):
     source = shutil.copy(run / "checkpoints/best.ckpt", tmp_path)
     settings = "loss=tdt", "finetune.reset=[ctc]", "model.encoder.dropout=0.2", "trainer.max_steps=4", *EVERY_STEP
@@ -87,6 +89,7 @@ def changed_copy(run, folder, weights=None, **config):
     return folder
 
 
+@pytest.mark.slow
 def test_a_new_topology_and_predictor_keep_what_each_label_had(tmp_path, run, tune):
     tune(run, str, "loss=tdt", *NEW_LSTM)
     before, after = final_weights(run), final_weights(tmp_path / "run")
@@ -94,6 +97,7 @@ def test_a_new_topology_and_predictor_keep_what_each_label_had(tmp_path, run, tu
     assert torch.equal(after["predictor.embedding.weight"][:-1], before["predictor.embedding.weight"][1:])
 
 
+@pytest.mark.slow
 def test_a_new_predictor_starts_out_answering_as_the_old_one(tmp_path, run, tune):
     tune(run, str, *NEW_LSTM)
     old, new, labels = open_model(run).build(), open_model(tmp_path / "run").build(), torch.randint(17, (50, 8))
@@ -109,6 +113,7 @@ def test_a_replaced_predictor_cannot_name_foreign_code(tmp_path, run, tune):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_source_without_a_trivial_joiner_is_tuned_with_the_full_loss(tmp_path, run, tune):
     source = changed_copy(run, tmp_path / "source", trivial_head=False)
     tune(source, str, "trainer.max_steps=1")
@@ -118,6 +123,7 @@ def test_a_source_without_a_trivial_joiner_is_tuned_with_the_full_loss(tmp_path,
     assert metrics(tmp_path / "run", "loss_trivial")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "added"), [("seed=0", False), ("loss=tdt", False), ("loss.ctc_weight=0.3", True), ("loss=ctc", True)]
 )
@@ -128,6 +134,7 @@ def test_a_source_without_a_ctc_head_gets_one_only_on_request(tmp_path, run, tun
         assert bool(metrics(tmp_path / "run", "loss_ctc")) == ("ctc.weight" in final_weights(tmp_path / "run")) == added
 
 
+@pytest.mark.slow
 def test_new_heads_learn_alike_whatever_the_size_of_the_frames(tmp_path, run, tune):
     settings = "finetune.freeze=[encoder]", "finetune.reset=[joint,trivial,ctc]", "trainer.gradient_clip_val=0"
     settings += "trainer.max_steps=6", *EVERY_STEP
@@ -153,6 +160,7 @@ def test_mistakes_are_named(run, tune, setting, message):
     assert message in tune(run, str, setting, status=1)
 
 
+@pytest.mark.slow
 def test_a_cached_encoder_runs_once_and_trains_the_same_head(tmp_path, run, tune, monkeypatch):
     settings = "finetune.freeze=[encoder]", "model.encoder.dropout=0", "data.gain_db=0", "trainer.max_epochs=2"
     settings += "finetune.reset=[joint]", "model.predictor.dropout=0"

@@ -63,6 +63,7 @@ def final_wer(run):
     return wer[max(wer)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["pruned_rnnt", "pruned_tdt"])
 def test_a_run_learns_and_logs(tmp_path, pairs, asr_command, loss):
     asr_command(*train_arguments(pairs, tmp_path, *SETTINGS, f"loss={loss}"))
@@ -75,6 +76,7 @@ def test_a_run_learns_and_logs(tmp_path, pairs, asr_command, loss):
     assert stored == {"config.yaml", "model.safetensors", "tokenizer.model"}
 
 
+@pytest.mark.slow
 def test_the_task_is_not_learnt_without_the_blocks_gradient(tmp_path, pairs, asr_command):
     asr_command(*train_arguments(pairs, tmp_path, *SETTINGS, "finetune.freeze=[encoder.blocks]"))
     assert final_wer(tmp_path) >= 40

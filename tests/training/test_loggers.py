@@ -58,6 +58,7 @@ def test_a_wandb_logger_continues_its_run(train_twice, monkeypatch):
     assert steps == [[1, 2, 3, 4], [3, 4]]
 
 
+@pytest.mark.slow
 def test_an_mlflow_logger_continues_its_run(tmp_path, train_twice, monkeypatch):
     mlflow = pytest.importorskip("mlflow")
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")

@@ -30,6 +30,7 @@ def test_edited_settings_are_used_or_refused_and_never_lost(tmp_path, data, asr_
     assert (tmp_path / "train.yaml").read_text() == edited
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_not_the_result_of_another_source_or_recipe(tmp_path, data, asr_command):
     def train(source, *settings, status=0):
         arguments = train_arguments(data, tmp_path / "run", *SHORT, f"finetune.from={source}", *settings)

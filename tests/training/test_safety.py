@@ -31,6 +31,7 @@ def stopped(tmp_path, data, asr_command):
     return arguments, expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:90_000] + bytes(999) + b[90_999:]]
 )
@@ -42,6 +43,7 @@ def test_a_damaged_checkpoint_is_reported_and_the_one_before_is_used(tmp_path, s
     torch.testing.assert_close(final_weights(tmp_path / "run"), stopped[1], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_failed_write_is_an_error_and_loses_nothing(tmp_path, stopped, asr_command):
     before, limits = checkpoints(tmp_path / "run"), resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -56,6 +58,7 @@ def test_a_failed_write_is_an_error_and_loses_nothing(tmp_path, stopped, asr_com
     torch.testing.assert_close(final_weights(tmp_path / "run"), stopped[1], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_a_changed_model_tokenizer_or_corpus_is_refused(tmp_path, stopped, asr_command):
     size = Tokenizer(torch.load(checkpoints(tmp_path / "run")[0])["tokenizer"]).size
     (tmp_path / "other.model").write_bytes(Tokenizer.train(["AB CD EF GH"], "bpe", size).proto)
@@ -105,6 +108,7 @@ def test_the_worst_batches_come_first():
         assert cost.argmax() < 3
 
 
+@pytest.mark.slow
 def test_an_automatic_batch_size_follows_the_memory_and_survives_a_resume(tmp_path, data, asr_command, monkeypatch):
     monkeypatch.setattr(sizing, "MIN_STEPS_PER_EPOCH", 1)
 
@@ -117,6 +121,7 @@ def test_an_automatic_batch_size_follows_the_memory_and_survives_a_resume(tmp_pa
     assert 1.5 * small < large and chosen("small", 80, 2) == small
 
 
+@pytest.mark.slow
 def test_a_run_of_bad_steps_stops_the_job(tmp_path, asr_command):
     asr_command(
         "prepare", "librispeech", write_librispeech(tmp_path, {"train-clean-5": 40, "dev-clean": 1}), tmp_path / "data"
@@ -132,6 +137,7 @@ def test_a_run_of_bad_steps_stops_the_job(tmp_path, asr_command):
     assert not (tmp_path / "run/model").exists()
 
 
+@pytest.mark.slow
 def test_host_memory_levels_off(tmp_path, data, asr_command, monkeypatch):
     counts = []
 

@@ -58,6 +58,7 @@ def test_no_part_of_a_step_passes_what_the_device_holds(clips):
         assert len(order.utterances) * max(utterance.duration for utterance in order.utterances) <= clips * 35
 
 
+@pytest.mark.slow
 def test_one_and_two_processes_train_the_same_model_and_finish_each_other(tmp_path, data, asr_command):
     steps = "debug=overfit", "data.speeds=[1.0]", "data.spec_augment.time_masks=0", "data.dev=[]", "optim=adamw"
     steps += *EVERY_STEP, "data.step_seconds=24", "trainer.max_epochs=2"
@@ -73,6 +74,7 @@ def test_one_and_two_processes_train_the_same_model_and_finish_each_other(tmp_pa
     torch.testing.assert_close(final_weights(tmp_path / "two"), final_weights(tmp_path / "one"), atol=2e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_accumulation_follows_the_memory_and_the_progress_line_gives_the_time_left(
     tmp_path, data, asr_command, monkeypatch
 ):
@@ -87,6 +89,7 @@ def test_the_accumulation_follows_the_memory_and_the_progress_line_gives_the_tim
     assert accumulated(40) > accumulated(4000) == 1
 
 
+@pytest.mark.slow
 def test_ranks_that_measure_different_sizes_agree_on_the_least(tmp_path, data):
     patch = """
 from asr.training import sizing

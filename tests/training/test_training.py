@@ -21,6 +21,7 @@ CHOICES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("choice", CHOICES)
 def test_every_config_builds_and_takes_a_step(choice):
     config = compose("train", ["data.dir=DATA", "run.dir=RUN", choice])
@@ -41,6 +42,7 @@ def test_the_encoder_sizes(size, millions):
     assert parameters == pytest.approx(millions * 1e6, rel=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optim", ["muon", "adamw"])
 def test_resuming_ends_on_the_weights_of_the_unbroken_run(tmp_path, data, asr_command, optim):
     arguments = train_arguments(
@@ -75,6 +77,7 @@ def test_a_finished_run_is_never_overwritten(tmp_path, data, asr_command):
     assert "holds a finished model" in asr_command(*train_arguments(data, tmp_path), status=1).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [20, 40])
 def test_schedules_are_fractions_of_the_run(tmp_path, data, asr_command, steps):
     schedule = "optim.lr=0.01", "optim.warmup=0.2", "optim.decay=0.5", f"trainer.max_steps={steps}"
@@ -84,6 +87,7 @@ def test_schedules_are_fractions_of_the_run(tmp_path, data, asr_command, steps):
     assert list(metrics(tmp_path, "lr").values()) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_stuck_run_is_called_out(tmp_path, data, run, asr_command):
     printed = asr_command(*train_arguments(data, tmp_path, "trainer.max_epochs=2", "optim.lr=1e-3"))
     assert list(metrics(tmp_path, "dev_empty").values())[-1] == 1 and "looks stuck" in printed.err
@@ -175,6 +179,7 @@ def test_recomputing_activations_changes_no_weight(tmp_path, data, asr_command):
     torch.testing.assert_close(final_weights(tmp_path / "True"), final_weights(tmp_path / "False"), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_compiling_does_not_start_again_for_every_length(tmp_path, data, asr_command):
     settings = (
         "trainer.max_epochs=2",
@@ -216,6 +221,7 @@ def test_average_is_the_mean_of_checkpoints_or_models(tmp_path, data, run, asr_c
     assert "new or empty folder" in asr_command("average", first, run / "model", status=1).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "steps"), [("check_val_every_n_epoch=2", [6, 11]), ("val_check_interval=4", [4, 8, 11])]
 )

@@ -33,6 +33,7 @@ def toy_batch(size):
     return Encoded.from_padded(frames, lengths), labels, counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", LOSSES + OTHERS)
 def test_a_toy_task_is_learnt_and_decoded(variant):
     config, tokenizer, network = untrained(*variant.split())
