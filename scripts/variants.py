@@ -60,8 +60,10 @@ class CountingSearch(GreedySearch):
 
     calls = 0
 
-    def window(self, streams: int) -> int:
-        return 1
+    def new_batch(self, *arguments: Any) -> Any:
+        batch = super().new_batch(*arguments)
+        batch.window = 1
+        return batch
 
     def decide(self, batch: Any, scored: Any) -> None:
         self.calls += len(scored.symbols)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,10 @@ from asr.inference.chunks import FLUSH_SAMPLES, ChunkEncoder, Intake
 from asr.inference.encoding import ClipEncoder, Progress
 from asr.inference.jobs import Group, Job
 from asr.inference.joining import Candidate
-from asr.inference.segmenting import Window, WindowLimits, spans_around_skips, speech_spans
+from asr.inference.segmenting import Window, WindowLimits, phrase_spans, spans_around_skips, speech_spans
 from asr.text.tokenizer import Tokenizer
 
+SURE_CONFIDENCE = 0.8  # a window whose words all have this is not tried by the phrase
 RECOVERY_TRIES = 3
 RECOVERED_WORDS = 3  # a second hearing must find this many more; a word or two can be invented from any noise
 
@@ -54,6 +56,10 @@ class _Heard(NamedTuple):
     window: Window
     candidates: list[Candidate]  # best first, with times from the window's start
 
+    @property
+    def score(self) -> float:
+        return self.candidates[0].scores.total
+
 
 class WindowListener(Listener):
     """Hears each stretch of speech whole, as an utterance of its own."""
@@ -68,8 +74,11 @@ class WindowListener(Listener):
 
     def hear(self, group: Group, progress: Progress) -> None:
         windows = [(job, window) for job, own in group.windows.items() for window in own]
-        for first_hearing in self._recognise(windows, progress):
-            for job, window, candidates in self._with_skips_recovered(first_hearing):
+        hearings = self._recognise(windows, progress)
+        if self.limits.by_phrase:
+            hearings = self._by_phrase_where_likelier(hearings)
+        for heard in hearings:
+            for job, window, candidates in self._with_skips_recovered(heard):
                 job.joiner.add(_placed(candidates, window.start, window.end, window.channel))
 
     def _recognise(self, windows: Sequence[tuple[Job, Window]], progress: Progress = None) -> list[_Heard]:
@@ -82,6 +91,24 @@ class WindowListener(Listener):
             _Heard(job, window, self.candidates(stream, len(window.samples), job.joiner.nbest))
             for (job, window), stream in zip(windows, streams, strict=True)
         ]
+
+    def _by_phrase_where_likelier(self, hearings: Sequence[_Heard]) -> list[_Heard]:
+        """A gap may part two utterances, or only two words of one. The model's own score tells which."""
+        doubts = [self._phrases_to_try(heard) for heard in hearings]
+        phrases = [(heard.job, phrase) for heard, own in zip(hearings, doubts, strict=True) for phrase in own]
+        second_hearings = iter(self._recognise(phrases))
+        chosen = []
+        for heard, own in zip(hearings, doubts, strict=True):
+            parts = list(islice(second_hearings, len(own)))
+            is_likelier = parts and sum(part.score for part in parts) > heard.score
+            chosen += parts if is_likelier else [heard]
+        return chosen
+
+    def _phrases_to_try(self, heard: _Heard) -> list[Window]:
+        is_one_utterance = heard.job.samples <= self.limits.whole * SAMPLE_RATE
+        is_sure = all(word.confidence >= SURE_CONFIDENCE for word in heard.candidates[0].words)
+        spans = [] if is_one_utterance or is_sure else phrase_spans(heard.window.samples)
+        return [heard.window.part(span) for span in spans] if len(spans) > 1 else []
 
     def _with_skips_recovered(self, heard: _Heard, tries: int = RECOVERY_TRIES) -> list[_Heard]:
         """If the model passed over speech, hear the window again in parts. It may pass over some of a part too."""

@@ -2,7 +2,8 @@
 
 1. `sections` cuts the recording at quiet points, into pieces that fit in memory.
 2. `speech_spans` leaves out each section's long pauses, and cuts what is still too long at its quietest points.
-3. `spans_around_skips` cuts a window again if the model passed over part of it.
+3. `phrase_spans` cuts a window again for a model of short utterances, which may be surer of the parts.
+4. `spans_around_skips` cuts a window again if the model passed over part of it.
 
 Each window is recognised as an utterance of its own. Overlap does harm: given a piece of the neighbouring sentence, or
 its predictor state, Parakeet skips whole sentences.
@@ -39,6 +40,12 @@ MARGINS = (2.0, 0.25)  # seconds, at those ranges
 
 SHORTEST_SHARE = 0.2  # of the longest window: no cut for length leaves less
 
+# A model whose training utterances were shorter than this has heard only one phrase at a time.
+PHRASE_MODEL_SECONDS = 10.0
+SHORTEST_PHRASE = SAMPLE_RATE * 6 // 10
+PHRASE_GAP = SAMPLE_RATE * 3 // 10  # the quiet between two phrases lasts at least this long,
+PHRASE_GAP_DB = 20  # and lies this far below their loud frames
+
 SKIP_SECONDS = 2.0  # without a word, of which at least half must sound like speech
 SPEECH_RANGE_DB = 25  # below the window's loud frames
 WORD_SLACK = SAMPLE_RATE * 6 // 10  # how far a word's sound may lie from its time
@@ -74,6 +81,7 @@ class WindowLimits:
     whole: float = 40.0  # speech up to this length is not cut
     longest: float = 20.0  # longer speech is cut into windows of at most this length
     pause: float = 1.0  # a steady stretch of this length is left out
+    by_phrase: bool = False  # whether the windows of a longer recording are also tried phrase by phrase
 
     @classmethod
     def for_model(cls, utterance_seconds: float | None) -> "WindowLimits":
@@ -81,7 +89,11 @@ class WindowLimits:
         if utterance_seconds is None:
             return cls()
         seconds = max(utterance_seconds, 1.0)
-        return cls(whole=min(1.25 * seconds, cls.whole), longest=min(seconds, cls.longest))
+        return cls(
+            whole=min(1.25 * seconds, cls.whole),
+            longest=min(seconds, cls.longest),
+            by_phrase=seconds < PHRASE_MODEL_SECONDS,
+        )
 
 
 def sections(pieces: Iterable[Channels]) -> Iterator[Channels]:
@@ -115,8 +127,7 @@ def speech_spans(samples: Samples, limits: WindowLimits) -> list[Span]:
     for sound in _sounds(samples, limits.pause):
         is_short = sound.end - sound.start <= limits.whole * SAMPLE_RATE
         spans += [sound] if is_short else cut_to_length(samples, sound, limits.longest)
-    trimmed = (_without_digital_silence(samples, span) for span in spans)
-    return [span for span in trimmed if span.end - span.start >= MIN_SAMPLES]
+    return _trimmed(samples, spans)
 
 
 def tiling_spans(samples: Samples, limits: WindowLimits, frame: int) -> list[Span]:
@@ -149,6 +160,23 @@ def cut_to_length(samples: Samples, span: Span, seconds: float) -> list[Span]:
     return before + cut_to_length(samples, Span(cut, span.end), seconds)
 
 
+def phrase_spans(samples: Samples) -> list[Span]:
+    """A window cut at each clear gap in its speech."""
+    return _trimmed(samples, _phrases(samples, Span(0, len(samples))))
+
+
+def _phrases(samples: Samples, span: Span) -> list[Span]:
+    """`span` cut at its quietest point, again and again, while that is a clear gap in the speech."""
+    if span.end - span.start < 2 * SHORTEST_PHRASE + PHRASE_GAP:
+        return [span]
+    cut = quietest_point(samples, span.start + SHORTEST_PHRASE, span.end - SHORTEST_PHRASE)
+    loud = np.percentile(decibels(frame_power(samples[span.start : span.end], FRAME)), 90)
+    gap = samples[cut - PHRASE_GAP // 2 : cut + PHRASE_GAP // 2]
+    if decibels(frame_power(gap, FRAME)).max() > loud - PHRASE_GAP_DB:
+        return [span]
+    return _phrases(samples, Span(span.start, cut)) + _phrases(samples, Span(cut, span.end))
+
+
 def _sounds(samples: Samples, pause_seconds: float) -> Iterator[Span]:
     """What is left of `samples` without filler noise and without long pauses."""
     power = emphasised_power(samples)
@@ -174,6 +202,12 @@ def _between_pauses(samples: Samples, power: NDArray[np.float32], pause_seconds:
             margin = round(np.interp(level_range(with_background), LEVEL_RANGES, MARGINS) * SAMPLE_RATE / FRAME)
             is_kept[max(first - margin, 0) : last + margin] = True
     return [Span(first * FRAME, last * FRAME if last < frames else len(samples)) for first, last in runs(is_kept)]
+
+
+def _trimmed(samples: Samples, spans: Iterable[Span]) -> list[Span]:
+    """The spans without digital silence at their ends, but for those that are then too short to hear."""
+    trimmed = (_without_digital_silence(samples, span) for span in spans)
+    return [span for span in trimmed if span.end - span.start >= MIN_SAMPLES]
 
 
 def _without_digital_silence(samples: Samples, span: Span) -> Span:
@@ -213,5 +247,4 @@ def spans_around_skips(samples: Samples, words: Sequence[Word]) -> list[Span]:
             cuts.append(quietest_point(samples, end - WORD_SLACK, end))
     if not cuts:
         return []
-    parts = (_without_digital_silence(samples, Span(*edges)) for edges in pairwise([0, *cuts, len(samples)]))
-    return [part for part in parts if part.end - part.start >= MIN_SAMPLES]
+    return _trimmed(samples, [Span(*edges) for edges in pairwise([0, *cuts, len(samples)])])

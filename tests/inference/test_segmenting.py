@@ -11,7 +11,7 @@ from tones import speak
 
 import asr
 from asr.audio.samples import frame_power
-from asr.inference import jobs, segmenting
+from asr.inference import jobs, listeners, segmenting
 from asr.inference.segmenting import WindowLimits, sections, speech_spans, tiling_spans
 
 TEXTS = ["DO RE MI FA", "FA MI RE DO", "MI DO FA RE"] * 4
@@ -122,6 +122,23 @@ def test_speech_that_the_model_passed_over_is_heard_again(monkeypatch):
     clips = [speak(text, seed=seed) for seed, text in enumerate(TEXTS[:4])]
     (result,) = recognizer.transcribe(np.concatenate(clips))
     assert len(result.words) >= 15 and result.words[-1].end > result.seconds - 0.5
+
+
+def test_phrases_that_confuse_a_model_together_are_heard_apart(monkeypatch):
+    recognizer = toy()
+    recognizer.network.utterance_seconds = 4
+    encode = recognizer.encoder.unprojected
+
+    def confused(clips, progress):
+        """It knows only windows of one phrase."""
+        return [frames / 8 if len(frames) > 30 else frames for frames in encode(clips, progress)]
+
+    monkeypatch.setattr(recognizer.encoder, "unprojected", confused)
+    monkeypatch.setattr(listeners, "spans_around_skips", lambda *_: [])
+    recording = joined([speak(text, seed=seed) for seed, text in enumerate(TEXTS)], [0.25] * 11, 0.003)
+    assert recognizer.transcribe(recording)[0].text == " ".join(TEXTS)
+    monkeypatch.setattr(segmenting, "PHRASE_MODEL_SECONDS", 0)
+    assert recognizer.transcribe(recording)[0].text != " ".join(TEXTS)
 
 
 def test_the_n_best_of_a_long_clip_are_the_best_choices_from_its_windows():
