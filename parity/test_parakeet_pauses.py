@@ -35,6 +35,16 @@ def test_the_sentence_after_a_pause_is_written(two_sentences, pause, level):
     assert errors_between(" ".join(texts), result.text) <= 1
 
 
+def test_a_long_s_is_not_cut_out_of_a_sentence():
+    (result,) = parakeet().transcribe(clip("1089-134686-0012"))
+    assert result.text.startswith("Her eyes seemed to regard him") and result.text.endswith("approached her.")
+
+
+def test_a_sentence_that_starts_abruptly_is_written():
+    (result,) = parakeet().transcribe(read_audio(clip("1089-134686-0012"), start=1.21))
+    assert "did not humiliate the sinner" in result.text
+
+
 def test_two_speakers_at_once_on_two_channels_are_both_written(two_sentences):
     clips, texts = two_sentences
     length = max(map(len, clips))

@@ -32,7 +32,7 @@ ONE_BIN_RANGE = 16.5  # noise in n bins ranges by chance up to this over the roo
 CUT_WEIGHTS = np.hanning(43)  # 0.4 s, weighted so that a shorter pause is still cut at its centre
 
 # Noise that was put between clips
-FILLER_FRAMES = 15  # it lasts at least this many short frames,
+FILLER_FRAMES = 35  # it lasts at least this many short frames, which a drawn-out "s" does not,
 FILLER_RANGE = 4.5  # its level keeps within this many dB,
 FILLER_STEP = 10.0  # the audio on each side is this much quieter,
 FILLER_DEPTH = 15.0  # and the loud parts of the recording are this much louder,

@@ -116,9 +116,9 @@ class WindowListener(Listener):
         spans = spans_around_skips(heard.window.samples, words) if tries else []
         if not spans:
             return [heard]
-        parts = []
-        for part in self._recognise([(heard.job, heard.window.part(span)) for span in spans]):
-            parts += self._with_skips_recovered(part, tries - 1)
+        parts = self._recognise([(heard.job, heard.window.part(span)) for span in spans])
+        if any(part.candidates[0].words for part in parts):  # or else it is no speech
+            parts = [piece for part in parts for piece in self._with_skips_recovered(part, tries - 1)]
         found = sum(len(part.candidates[0].words) for part in parts)
         return parts if found >= len(words) + RECOVERED_WORDS else [heard]
 

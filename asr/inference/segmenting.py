@@ -224,10 +224,9 @@ def _without_digital_silence(samples: Samples, span: Span) -> Span:
 def spans_around_skips(samples: Samples, words: Sequence[Word]) -> list[Span]:
     """If the model wrote `words` for a window but nothing for a long, loud stretch, the window cut around that stretch.
 
-    Otherwise nothing. A model can pass over a whole sentence, most often when another speaker says it.
+    Otherwise nothing. A model can pass over a whole sentence, most often when another speaker says it. A window with
+    no words at all is cut in two.
     """
-    if not words:
-        return []
     ends = [0, *(round(word.end * SAMPLE_RATE) for word in words)]
     starts = [*(round(word.start * SAMPLE_RATE) for word in words), len(samples)]
     wordless = [
@@ -241,6 +240,8 @@ def spans_around_skips(samples: Samples, words: Sequence[Word]) -> list[Span]:
     for start, end in wordless:
         if is_loud[start // FRAME : end // FRAME].sum() * FRAME < SKIP_SECONDS / 2 * SAMPLE_RATE:
             continue
+        if not words:
+            cuts.append(quietest_point(samples, end // 4, end - end // 4))
         if start > 0:
             cuts.append(quietest_point(samples, start, start + WORD_SLACK))
         if end < len(samples):

@@ -57,7 +57,7 @@ def _without_single_quotes(text: str) -> str:
 def _whisper() -> Callable[[str], str]:
     from whisper_normalizer.english import EnglishTextNormalizer
 
-    return EnglishTextNormalizer()
+    return EnglishTextNormalizer(compat="whisper")  # without the rules that this library adds to Whisper's
 
 
 NORMALISERS: dict[str, Callable[[str], str]] = {"plain": plain, "whisper": lambda text: _whisper()(text), "none": str}

@@ -87,6 +87,11 @@ def test_noise_between_clips_is_left_out_to_its_edges():
     assert not mask[32_000:38_400].any() and mask[:31_000].all() and mask[39_400:].all()
 
 
+def test_a_hiss_as_short_as_an_s_is_not_taken_for_such_noise():
+    clip = speech("ljspeech")[:32_000] * np.hanning(32_000).astype(np.float32)
+    assert kept(joined([clip, clip], [0.25], level=0.003)).all()
+
+
 def test_windows_follow_the_training_length_and_meet_in_pauses():
     samples = np.random.default_rng(0).uniform(0.5, 1, 480_000) * np.sin(np.arange(480_000) / 200)
     samples *= 1 + 0.8 * np.sin(np.arange(480_000) / 1000)
@@ -110,13 +115,14 @@ def test_sections_and_alignment_spans_cover_every_sample(monkeypatch):
     assert all(span.start % 640 == 0 and span.end - span.start < 3 * 16_000 for span in spans)
 
 
-def test_speech_that_the_model_passed_over_is_heard_again(monkeypatch):
+@pytest.mark.parametrize("heard_frames", [15, 0])
+def test_speech_that_the_model_passed_over_is_heard_again(monkeypatch, heard_frames):
     recognizer = asr.load(TESTS / "toys/rnnt")
     encode = recognizer.encoder.unprojected
 
     def skipping(clips, progress):
-        """It gives up after 1.2 s of a long window."""
-        return [frames[:15] if len(frames) > 50 else frames for frames in encode(clips, progress)]
+        """It gives up on a long window, after 1.2 s or at once."""
+        return [frames[:heard_frames] if len(frames) > 50 else frames for frames in encode(clips, progress)]
 
     monkeypatch.setattr(recognizer.encoder, "unprojected", skipping)
     clips = [speak(text, seed=seed) for seed, text in enumerate(TEXTS[:4])]

@@ -4,6 +4,7 @@ import pytest
 from folders import ROOT
 
 from asr.scoring import score
+from asr.scoring.normalisers import NORMALISERS
 from asr.scoring.results import results_table
 
 PUBLISHED = ROOT.parent / "shared/data/scoring"
@@ -137,3 +138,12 @@ def test_a_published_score(asr_command):
     files = (PUBLISHED / f"test-clean.{side}.tsv" for side in ("ref", "hyp"))
     result = json.loads(asr_command("score", *files, "--json").out)
     assert (result["errors"], result["words"], result["utterances"]) == (1921, 52576, 2620)
+
+
+@pytest.mark.parametrize(
+    "text", ["I cannot, I'd say, pay $4 0 5", "o lord, Main St. at one, two and three", "She's got the 1st of O'Neil's"]
+)
+def test_the_whisper_normaliser_is_the_one_that_transformers_has(text):
+    from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
+
+    assert NORMALISERS["whisper"](text).split() == EnglishTextNormalizer({})(text).split()
