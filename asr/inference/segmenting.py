@@ -38,6 +38,9 @@ CLICK_FRAMES = 4  # a sound between two pauses that is shorter than 80 ms is no 
 LEVEL_RANGES = (10.0, 20.0)  # dB
 MARGINS = (2.0, 0.25)  # seconds, at those ranges
 
+# A noise gate leaves some zeros around an utterance. Without them, Parakeet often adds a word at the end.
+GATED_SHARE = 2 / 3  # an utterance keeps them if this much of it is sound
+
 SHORTEST_SHARE = 0.2  # of the longest window: no cut for length leaves less
 
 # A model whose training utterances were shorter than this has heard only one phrase at a time.
@@ -127,7 +130,11 @@ def speech_spans(samples: Samples, limits: WindowLimits) -> list[Span]:
     for sound in _sounds(samples, limits.pause):
         is_short = sound.end - sound.start <= limits.whole * SAMPLE_RATE
         spans += [sound] if is_short else cut_to_length(samples, sound, limits.longest)
-    return _trimmed(samples, spans)
+    trimmed = _trimmed(samples, spans)
+    is_one_utterance = spans == [Span(0, len(samples))]
+    if is_one_utterance and trimmed and trimmed[0].end - trimmed[0].start >= GATED_SHARE * len(samples):
+        return spans
+    return trimmed
 
 
 def tiling_spans(samples: Samples, limits: WindowLimits, frame: int) -> list[Span]:

@@ -58,6 +58,10 @@ def test_an_ordinary_utterance_reaches_the_encoder_unchanged():
     assert speech_spans(speech("cori")[8000:], WindowLimits()) == [(0, 152_000)]
 
 
+def test_an_utterance_keeps_the_zeros_that_a_noise_gate_left_around_it():
+    assert kept(np.pad(speech("john")[:48_000], 8000)).all()
+
+
 def test_a_word_amid_digital_silence_is_heard_without_it():
     word = speak("FA")
     for padding in (3000, 16_000, 130_000):
