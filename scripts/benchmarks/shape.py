@@ -136,6 +136,7 @@ def _transformers(sizes: dict[str, int], device: torch.device) -> Any:
         features, lengths = frontend(audio, torch.tensor([len(clip) for clip in clips]))
         valid = valid_frames(lengths, features.shape[1], device).long()
         start = {"decoder_start_token_id": PIECES, "suppress_tokens": durations, "return_dict_in_generate": True}
-        return model.generate(input_features=features, attention_mask=valid, **start).sequences.tolist()
+        end = {"eos_token_id": 0, "pad_token_id": 0}  # without these, a finished row goes on repeating its label
+        return model.generate(input_features=features, attention_mask=valid, **start, **end).sequences.tolist()
 
     return transcribe
