@@ -3,7 +3,7 @@ PYTHON39 ?= python3.9
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-fast lint peers parity gpu-kit gpu-check
+.PHONY: install demo test test-fast test-parakeet lint peers parity gpu-kit gpu-check
 
 install: $(VENV)/.installed
 
@@ -26,6 +26,10 @@ test: lint
 
 test-fast: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 -m "not slow"
+
+test-parakeet: install
+	PARAKEET_CASES="$(or $(CORPORA_IN),$(error give CORPORA_IN=FOLDER, with AN4 and LibriSpeech in it))" \
+		$(BIN)/python -m pytest -m parakeet parity/test_parakeet_*.py
 
 # The toolkits that we compare against, apart from .venv: NeMo and fast-rnnt on our torch, and k2 on the one it pins.
 peers: .peers/.installed .peers/k2/.installed

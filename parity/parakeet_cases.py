@@ -14,7 +14,10 @@ from asr.inference import Recognizer
 from asr.inference.options import Options
 from asr.settings.compose import compose, plain
 
-needs_parakeet = pytest.mark.skipif("PARAKEET_CASES" not in os.environ, reason="downloads 2.5 GB")
+needs_parakeet = [
+    pytest.mark.parakeet,
+    pytest.mark.skipif("PARAKEET_CASES" not in os.environ, reason="downloads 2.5 GB"),
+]
 
 
 @cache

@@ -1,11 +1,15 @@
 """conf/decode.yaml as objects: the search with its scorers, and how the encoder runs."""
 
+import logging
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
+from asr.core.devices import has_bfloat16
 from asr.core.errors import InputError
 from asr.decoding import Fusion, Restricted, Search, SearchModel
 from asr.decoding.fusion import Scorer
@@ -14,6 +18,8 @@ from asr.lm.scorers import load_scorer
 from asr.settings.compose import instantiate
 from asr.text.scripts import labels_outside
 from asr.text.tokenizer import Tokenizer
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,13 @@ class Options:
     def __post_init__(self) -> None:
         if self.precision not in ("float32", "bfloat16"):
             raise InputError(f"precision is float32 or bfloat16, got {self.precision}")
+
+    def for_device(self, device: torch.device) -> "Options":
+        """These options in a precision that `device` has."""
+        if self.precision == "bfloat16" and not has_bfloat16(device):
+            log.warning("found no bfloat16 instructions on %s, so the encoder runs in float32", device)
+            return replace(self, precision="float32")
+        return self
 
 
 @dataclass(frozen=True)

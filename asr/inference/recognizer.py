@@ -48,7 +48,7 @@ class Recognizer:
         """`decoder` is a file of conf/decoder, as plain values."""
         self.network = network
         self.tokenizer = tokenizer
-        self.options = options or Options()
+        self.options = (options or Options()).for_device(network.device)
         self.decoder = decoder
         if decoder.get("max_symbols", 1) is None:
             self.decoder = decoder | {"max_symbols": _usual_max_symbols(network, tokenizer)}

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from omegaconf import DictConfig, OmegaConf
 
+from asr.core.devices import has_bfloat16
 from asr.core.errors import InputError, name_some
 from asr.core.topology import Topology
 from asr.inference.encoding import ClipEncoder
@@ -158,7 +159,8 @@ def cached_encoder(network: Transducer, settings: schema.Train) -> ClipEncoder |
     if not settings.finetune.cache:
         return None
     network.encoder.eval()
-    precision = "bfloat16" if "bf16" in training_precision(settings.trainer) else "float32"
+    in_bfloat16 = "bf16" in training_precision(settings.trainer) and has_bfloat16(network.device)
+    precision = "bfloat16" if in_bfloat16 else "float32"
     return ClipEncoder(network, precision=precision, cache=settings.finetune.cache)
 
 

@@ -7,13 +7,15 @@ import tracemalloc
 import numpy as np
 import pytest
 import soundfile
+import torch
 from containers import SENTENCE, encode
 from tones import speak
 
 import asr
 from asr.audio.reading import stated_seconds
 from asr.core import progress_bar
-from asr.inference import jobs
+from asr.core.devices import has_bfloat16
+from asr.inference import jobs, options
 
 
 def test_times_move_with_leading_silence_and_stay_inside_the_file(trained):
@@ -95,7 +97,16 @@ def test_a_cache_serves_other_searches_and_resumes_but_never_another_model(tmp_p
     missing, damaged, *_ = (tmp_path / "cache").glob("*/*.safetensors")
     missing.unlink(), damaged.write_bytes(damaged.read_bytes()[:-9])
     assert decode(run, cache, "decoder=beam") == (7, expected)
-    assert decode(streaming, cache)[0] == decode(run, cache, "precision=bfloat16")[0] == 0
+    assert decode(streaming, cache)[0] == 0
+    assert decode(run, cache, "precision=bfloat16")[0] == (0 if has_bfloat16(torch.device("cpu")) else 9)
+
+
+def test_bfloat16_gives_way_to_float32_on_a_processor_without_it(run, monkeypatch, caplog):
+    monkeypatch.setattr(options, "has_bfloat16", lambda device: False)
+    clip = speak(SENTENCE)
+    recognizer = asr.load(run, ["precision=bfloat16"])
+    assert recognizer.transcribe(clip) == asr.load(run).transcribe(clip)
+    assert recognizer.options.precision == "float32" and "runs in float32" in caplog.text
 
 
 def test_the_length_for_the_progress_bar_leaves_a_pipe_unread(tmp_path):
