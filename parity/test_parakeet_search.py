@@ -55,11 +55,12 @@ def test_a_phrase_that_only_begins_like_the_speech_leaves_it_whole():
 
 
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
-def test_a_letter_that_the_vocabulary_lacks_leaves_no_special_piece(tmp_path):
+@pytest.mark.parametrize("language", [None, "el"])
+def test_a_letter_that_the_vocabulary_lacks_leaves_no_special_piece(tmp_path, language):
     greek = "Ο καιρός της πόλης είναι καλός και ο δρόμος μας είναι μακρύς."  # noqa: RUF001
-    subprocess.run(["espeak-ng", "-v", "el", "-w", tmp_path / "greek.wav", greek], check=True)
-    (result,) = parakeet().transcribe(tmp_path / "greek.wav")
-    assert len(result.words) > 5 and "<" not in result.text
+    subprocess.run(["espeak-ng", "-v", "el", "-s", "130", "-w", tmp_path / "greek.wav", greek], check=True)
+    (result,) = recognizer(language=language).transcribe(tmp_path / "greek.wav")
+    assert result.text == greek.replace("ς", "")  # the model writes <unk> for each final sigma
 
 
 @pytest.mark.parametrize("decoder", ["greedy", "graph_greedy", "modified_beam"])

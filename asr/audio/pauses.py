@@ -36,7 +36,8 @@ FILLER_FRAMES = 35  # it lasts at least this many short frames, which a drawn-ou
 FILLER_RANGE = 4.5  # its level keeps within this many dB,
 FILLER_STEP = 10.0  # the audio on each side is this much quieter,
 FILLER_DEPTH = 15.0  # and the loud parts of the recording are this much louder,
-LONG_FILLER_FRAMES = 100  # unless it lasts longer than any sound of speech
+LONG_FILLER_FRAMES = 100  # unless it lasts longer than any sound of speech and is steady in every band,
+FILLER_EDGE = 2  # but for this many short frames at each end
 
 
 def emphasised_power(samples: Samples) -> NDArray[np.float32]:
@@ -64,7 +65,7 @@ def filler_noise(samples: Samples, power: NDArray[np.float32]) -> list[tuple[int
     """The stretches of even noise that start and stop abruptly out of silence, counted in `SHORT_FRAME`.
 
     Editors and telephone links put such noise between stretches of speech. It is no background, since it is missing on
-    both sides, so no speech lies hidden in it. `power` is `emphasised_power`.
+    both sides. `power` is `emphasised_power`.
     """
     if len(power) < FILLER_FRAMES:
         return []
@@ -78,11 +79,15 @@ def filler_noise(samples: Samples, power: NDArray[np.float32]) -> list[tuple[int
         return []
     raw_power = frame_power(samples, SHORT_FRAME)
     faint = np.percentile(raw_power, 95) / _ratio(FILLER_DEPTH)
-    return [
-        (first, last)
-        for first, last in found
-        if last - first > LONG_FILLER_FRAMES or np.median(raw_power[first:last]) < faint
-    ]
+
+    def is_filler(first: int, last: int) -> bool:
+        if last - first <= LONG_FILLER_FRAMES:
+            return bool(np.median(raw_power[first:last]) < faint)
+        first, last = first + FILLER_EDGE, last - FILLER_EDGE
+        inside = samples[first * SHORT_FRAME : last * SHORT_FRAME]
+        return bool(steady_frames(inside, power[first:last], LONG_FILLER_FRAMES // 2 - FILLER_EDGE).all())
+
+    return [stretch for stretch in found if is_filler(*stretch)]
 
 
 def level_range(samples: Samples) -> float:

@@ -27,6 +27,7 @@ from asr.audio.pauses import (
     steady_frames,
 )
 from asr.audio.samples import Channels, Samples, decibels, frame_power, runs
+from asr.audio.tones import is_only_tones
 from asr.core.records import MIN_SAMPLES, SAMPLE_RATE, Word
 
 SECTION_SECONDS = 60  # a section is between one and two times as long
@@ -128,6 +129,8 @@ def speech_spans(samples: Samples, limits: WindowLimits) -> list[Span]:
     """The parts of `samples` that may hold speech, in order. An ordinary utterance is one span, from end to end."""
     spans = []
     for sound in _sounds(samples, limits.pause):
+        if is_only_tones(samples[sound.start : sound.end]):
+            continue
         is_short = sound.end - sound.start <= limits.whole * SAMPLE_RATE
         spans += [sound] if is_short else cut_to_length(samples, sound, limits.longest)
     trimmed = _trimmed(samples, spans)

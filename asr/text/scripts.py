@@ -14,7 +14,7 @@ def labels_outside(tokenizer: Tokenizer, language: str) -> list[int]:
     """The labels that a transcript in `language` never holds: those with letters of other scripts, and special ones.
 
     `language` is a tag such as en, pt-BR or sr-Latn, or a script such as latin or Cyrl. Digits and punctuation belong
-    to every script.
+    to every script. So does <unk>, which stands for a letter that the vocabulary lacks: barring it garbles the word.
     """
     own = "".join(rf"\p{{Script={script}}}" for script in _scripts(language))
     own_letter = regex.compile(f"[{own}]")
@@ -28,7 +28,8 @@ def labels_outside(tokenizer: Tokenizer, language: str) -> list[int]:
     for label, utf8 in enumerate(tokenizer.utf8):
         text = utf8.decode(errors="ignore")
         begins_foreign = label in tokenizer.byte_labels and utf8[0] >= FIRST_LEAD_BYTE and utf8[0] not in first_bytes
-        if not utf8 or begins_foreign or foreign_letter.search(text):
+        is_special = not utf8 and label != tokenizer.unknown
+        if is_special or begins_foreign or foreign_letter.search(text):
             outside.append(label)
         elif own_letter.search(text):
             writes_the_script = True

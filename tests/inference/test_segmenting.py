@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from folders import TESTS
 from joined_clips import joined
-from sounds import STEADY, melody, noise, speech, without_speech
+from sounds import CHANGING, STEADY, melody, noise, sine, speech, without_speech
 from tones import speak
 
 import asr
@@ -54,6 +54,14 @@ def test_silence_noise_and_tones_give_no_words_even_with_a_hotword():
         assert sum(bool(result.text) for result in results) == 0
 
 
+def test_bare_tones_are_left_out_but_not_faint_speech_under_them():
+    rng, faint = np.random.default_rng(0), 0.01 * speech("john")[:80_000]
+    busy = (sine(480, 80_000) + sine(620, 80_000)) * (sine(1, 80_000) > 0)
+    for tones in (busy, *(CHANGING[kind](80_000, rng) for kind in ("beeps", "sweep") * 5)):
+        assert not kept(np.round(0.1 * tones * 32768) / 32768).any()
+        assert kept(0.1 * tones + faint).all()
+
+
 def test_an_ordinary_utterance_reaches_the_encoder_unchanged():
     assert speech_spans(speech("cori")[8000:], WindowLimits()) == [(0, 152_000)]
 
@@ -89,6 +97,12 @@ def test_noise_between_clips_is_left_out_to_its_edges():
     clip = speech("ljspeech")[:32_000] * np.hanning(32_000).astype(np.float32)
     mask = kept(joined([clip, clip], [0.4], level=0.003))
     assert not mask[32_000:38_400].any() and mask[:31_000].all() and mask[39_400:].all()
+
+
+def test_speech_under_a_noise_that_starts_abruptly_is_kept():
+    rng, talk = np.random.default_rng(0), speech("john")[:80_000]
+    drowned = talk + 2 * talk.std() * noise("white", len(talk), rng)
+    assert kept(np.pad(drowned, 8000))[8000:-8000].all()
 
 
 def test_a_hiss_as_short_as_an_s_is_not_taken_for_such_noise():

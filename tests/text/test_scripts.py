@@ -22,7 +22,11 @@ TOKENIZER = Tokenizer.train(["aé 5, я λ 音 の"], "char", 20)
 )
 def test_a_language_keeps_its_own_letters_and_all_digits_and_marks(language, letters):
     outside = labels_outside(TOKENIZER, language)
-    assert {piece for label, piece in enumerate(TOKENIZER.pieces) if label not in outside} == {*letters, *"\u25815,"}
+    assert {piece for label, piece in enumerate(TOKENIZER.pieces) if label not in outside} == {
+        *letters,
+        *"\u25815,",
+        "<unk>",
+    }
 
 
 def test_bytes_cannot_spell_another_script():
