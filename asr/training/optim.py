@@ -119,7 +119,8 @@ class MuonAdamW(torch.optim.Optimizer):
             averages = self._moments(batch, "momentum")
             self._move(averages, grads, size=1 - self.momentum, shrink=1 - self.momentum)
             nesterov = torch.stack(torch._foreach_lerp(grads, averages, self.momentum))
-            updates = orthogonalise(nesterov.to(dtype)).to(nesterov.dtype, memory_format=torch.contiguous_format)
+            updates = torch.empty_like(nesterov)  # laid out as the weights are, since a fused kernel ignores strides
+            updates.copy_(orthogonalise(nesterov.to(dtype)))
             size = lr * ADAMW_UPDATE_RMS * max(batch[0].shape) ** 0.5
             self._move(batch, list(updates.unbind()), size=-size, shrink=lr * decay)
 

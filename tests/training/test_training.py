@@ -120,8 +120,9 @@ def test_training_names_an_utterance_with_no_path_and_goes_on(tmp_path, data, as
     assert all(weight.isfinite().all() for weight in final_weights(tmp_path).values())
 
 
-@pytest.mark.parametrize("muon", [True, False])
-def test_the_optimiser_matches_pytorch(muon):
+@pytest.mark.parametrize(("muon", "has_bfloat16"), [(True, True), (True, False), (False, False)])
+def test_the_optimiser_matches_pytorch(muon, has_bfloat16, monkeypatch):
+    monkeypatch.setattr("asr.training.optim.has_bfloat16", lambda device: has_bfloat16)
     ours, theirs = untrained()[2], untrained()[2]
     theirs.load_state_dict(ours.state_dict())
     before = [parameter.detach().clone() for parameter in ours.parameters()]
