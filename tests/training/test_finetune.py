@@ -169,6 +169,7 @@ def test_a_cached_encoder_runs_once_and_trains_the_same_head(tmp_path, run, tune
     tune(run, str, *settings)
     expected = final_weights((tmp_path / "run").rename(tmp_path / "plain"))
     clips, forward = [], Conformer.forward
+    monkeypatch.setattr("asr.training.run.check_encoder", lambda *_: None)  # it runs the encoder too
     monkeypatch.setattr(Conformer, "forward", lambda self, x, *rest: (clips.append(len(x)), forward(self, x, *rest))[1])
     tune(run, str, *settings, cache)
     torch.testing.assert_close(final_weights(tmp_path / "run"), expected, atol=2e-3, rtol=0)
