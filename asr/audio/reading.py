@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 LOWEST_RATE, HIGHEST_RATE = 1000, 768_000
 LOUDEST = 1e10  # a float sample beyond this is damage, whatever scale its writer used
+WILD_MARGIN = 160  # samples; the neighbours of such a sample may be noise that only looks plausible
+FILE_PIECE = 4096  # samples; a WAV file's frames are so short that handling each one takes longer than decoding it
 SILENCE_PIECE = 1 << 16  # samples of a gap that are made at a time
 
 
@@ -97,7 +99,7 @@ def stream_channels(
             if not np.abs(piece).max(initial=0) < LOUDEST:
                 if not salvage:
                     raise InputError(f"cannot read {track.name}: some samples are not finite")
-                piece = np.zeros_like(piece)
+                piece = _without_wild_samples(piece)
                 is_finite = False
             yield _chosen(piece, channel, track.name)[:, :remaining]
             remaining -= piece.shape[1]
@@ -107,6 +109,14 @@ def stream_channels(
             log.warning("%s is damaged: some samples are not finite, and count as silence", track.name)
         if duration is None:
             track.report_losses()
+
+
+def _without_wild_samples(piece: Channels) -> Channels:
+    """Silence from a little before the first sample that cannot be sound to a little after the last."""
+    wild = np.flatnonzero(~(np.abs(piece) < LOUDEST).all(0))
+    mended = piece.copy()
+    mended[:, max(wild[0] - WILD_MARGIN, 0) : wild[-1] + WILD_MARGIN] = 0
+    return mended
 
 
 def _chosen(piece: Channels, channel: Channel, name: str) -> Channels:
@@ -189,7 +199,7 @@ def stated_seconds(path: str | PathLike[str]) -> float:
 def _resampled(track: Track, rate: int, start: float, salvage: bool) -> Iterator[Channels]:
     """The track from `start`, as pieces at `rate`."""
     frames = track.frames(start, salvage)
-    converter = _Converter(rate)
+    converter = _Converter(rate, FILE_PIECE)
     early = 0  # samples that lie before `start` and are still to drop
     for frame in chain(frames if salvage else _of_one_format(track, frames), [None]):
         if isinstance(frame, Gap):
@@ -219,8 +229,10 @@ def _format_of(frame: av.AudioFrame) -> tuple[int, str, str]:
 class _Converter:
     """Turns frames of any format into float pieces at one rate, all with the channels of the first frame."""
 
-    def __init__(self, rate: int) -> None:
+    def __init__(self, rate: int, piece_size: int = 0) -> None:
+        """With a `piece_size`, samples are held back until there are that many."""
         self._rate = rate
+        self._piece_size = piece_size
         self._layout: av.AudioLayout | None = None
         self._resampler: av.AudioResampler | None = None
         self._format: tuple[int, str, str] | None = None  # the only one that the resampler takes
@@ -239,7 +251,7 @@ class _Converter:
             self._layout = self._layout or frame.layout
             self._format = _format_of(frame)
             # With threads of its own, a resampler that is collected in a forked worker would wait for them for ever.
-            self._resampler = av.AudioResampler(format="fltp", layout=self._layout, rate=self._rate, threads=1)
+            self._resampler = av.AudioResampler("fltp", self._layout, self._rate, self._piece_size, threads=1)
             while self._silence:
                 size = min(self._silence, SILENCE_PIECE)
                 self._silence -= size

@@ -20,7 +20,7 @@ NOTHING_POWER = 2e-10
 NOTHING_SHARE = 3e-5
 
 EDGE_FRAMES = 3  # a tone that starts or stops clicks in at most this many frames
-FRAMES_AT_ONCE = 8  # so few that speech is ruled out at little cost
+FRAMES_AT_ONCE = EDGE_FRAMES + 1  # the first few rule out nearly all other sound, at little cost
 
 
 def is_only_tones(samples: Samples) -> bool:
@@ -39,9 +39,10 @@ def is_only_tones(samples: Samples) -> bool:
 
 def _power_without_tones(frames: NDArray) -> NDArray:
     """The power that each of `frames` [N, samples] has outside its strongest peaks."""
-    spectra = np.abs(np.fft.rfft(frames * TAPER)) ** 2
+    waves = np.fft.rfft(frames * TAPER)
+    spectra = waves.real**2 + waves.imag**2
     bins = np.arange(spectra.shape[1])
     for _ in range(TONES):
         peaks = spectra.argmax(1, keepdims=True)
         spectra[abs(bins - peaks) <= TONE_BINS] = 0
-    return spectra.mean(1) / (TAPER @ TAPER)
+    return spectra.sum(1) / (len(bins) * (TAPER @ TAPER))
