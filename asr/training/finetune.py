@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from omegaconf import DictConfig, OmegaConf
 
-from asr.core.devices import has_bfloat16
 from asr.core.errors import InputError, name_some
 from asr.core.topology import Topology
 from asr.inference.encoding import ClipEncoder
+from asr.inference.options import Options
 from asr.models import Transducer
 from asr.settings import schema
 from asr.store import StoredModel
@@ -159,8 +159,8 @@ def cached_encoder(network: Transducer, settings: schema.Train) -> ClipEncoder |
     if not settings.finetune.cache:
         return None
     network.encoder.eval()
-    in_bfloat16 = "bf16" in training_precision(settings.trainer) and has_bfloat16(network.device)
-    precision = "bfloat16" if in_bfloat16 else "float32"
+    wanted = "bfloat16" if "bf16" in training_precision(settings.trainer) else "float32"
+    precision = Options(precision=wanted).for_device(network.device).precision
     return ClipEncoder(network, precision=precision, cache=settings.finetune.cache)
 
 
