@@ -6,19 +6,26 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from asr.accelerate import cpu_inference, cpu_training, gpu
+from asr.accelerate import cpu_inference, cpu_training, gpu, int8
 from asr.accelerate.swap import swap_classes
 from asr.core.devices import TRITON
 from asr.core.errors import InputError
 from asr.models import Transducer
 
 
-def for_inference(network: Transducer) -> Transducer:
-    """Convert `network`, whose weights must not change or move again, and return it in evaluation mode."""
+def for_inference(network: Transducer, in_int8: bool = False) -> Transducer:
+    """Convert `network`, whose weights must not change or move again, and return it in evaluation mode.
+
+    in_int8: the encoder multiplies in integers, on the CPU. A Conformer then gives up its float weights.
+    """
     network.eval().requires_grad_(False)
     on_cpu = network.device.type == "cpu"
     faster = cpu_inference.layers() if on_cpu else [*gpu.layers(network.device), gpu.CastOnceLinear]
-    swap_classes(network.modules(), faster)
+    # A fixed linear layer rounds differently once it has arranged its weight, and quantising would magnify that.
+    left_alone = {layer for layer in network.encoder.modules() if in_int8 and isinstance(layer, nn.Linear)}
+    swap_classes((layer for layer in network.modules() if layer not in left_alone), faster)
+    if in_int8:
+        int8.convert(network)
     return network
 
 

@@ -1,5 +1,6 @@
 """Layers that run faster on the CPU once their weights are fixed."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from asr.models.attention import RelativeAttention
 ARRANGE_AFTER = 12  # calls, by when keeping the arrangement would have paid for itself
 ARRANGED_FOR_ROWS = 256
 MIN_MULTIPLICATIONS = 1 << 20  # a smaller product does not repay entering oneDNN
+
+Matmul = Callable[[Tensor], Tensor]
 
 
 def layers() -> list[type]:
@@ -57,7 +60,7 @@ class FixedMatmul:
 
 class FixedLinear(Converted, nn.Linear):
     def prepare(self) -> None:
-        self.matmul = FixedMatmul(self.weight, self.bias)
+        self.matmul: Matmul = FixedMatmul(self.weight, self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.matmul(x)
@@ -66,11 +69,14 @@ class FixedLinear(Converted, nn.Linear):
 class FixedLSTM(Converted, nn.LSTM):
     """PyTorch's CPU LSTM rearranges all its weights at every call, and a search calls it for every token."""
 
+    make_matmul: Callable[[Tensor, Tensor], Matmul] = FixedMatmul
+
     def prepare(self) -> None:
         self.gates = []
         if self.batch_first and self.bias and not (self.bidirectional or self.proj_size):
             for from_input, from_hidden, input_bias, hidden_bias in self.all_weights:
-                self.gates.append(FixedMatmul(torch.cat([from_input, from_hidden], 1), input_bias + hidden_bias))
+                weight = torch.cat([from_input, from_hidden], 1)
+                self.gates.append(self.make_matmul(weight, input_bias + hidden_bias))
 
     def forward(self, x: Any, state: Any = None) -> Any:
         is_one_step = state is not None and isinstance(x, Tensor) and x.ndim == 3 and x.shape[1] == 1

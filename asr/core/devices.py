@@ -93,6 +93,12 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.backends.cpu.get_cpu_capability() == "AVX512" and has_instructions()
 
 
+def has_int8(device: torch.device) -> bool:
+    """Whether there are fast integer products: on x86 processors, through a private operator of PyTorch's."""
+    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return device.type == "cpu" and has_vectors and hasattr(torch.ops.onednn, "qlinear_pointwise")
+
+
 def compute_dtype(like: Tensor) -> torch.dtype:
     """The type in which autocast would multiply `like`."""
     kind = like.device.type

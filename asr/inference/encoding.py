@@ -104,6 +104,8 @@ class ClipEncoder:
     def _batches(self, lengths: dict[int, int]) -> Iterator[list[int]]:
         """The keys of `lengths`, longest first, in batches that fit the device's budget once they are padded."""
         budget = BATCH_SECONDS["cpu" if self.network.device.type == "cpu" else "cuda"] * SAMPLE_RATE
+        if self.precision == "int8":  # quantising would magnify the rounding that differs from one batch to another
+            budget = 0
         waiting = sorted(lengths, key=lambda index: -lengths[index])
         while waiting:
             size = max(budget // lengths[waiting[0]], 1)

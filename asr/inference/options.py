@@ -9,17 +9,20 @@ from typing import Any
 
 import torch
 
-from asr.core.devices import has_bfloat16
+from asr.core.devices import has_bfloat16, has_int8
 from asr.core.errors import InputError
 from asr.decoding import Fusion, Restricted, Search, SearchModel
 from asr.decoding.fusion import Scorer
 from asr.lm.hotwords import Hotwords, read_hotwords
 from asr.lm.scorers import load_scorer
 from asr.settings.compose import instantiate
+from asr.settings.schema import ENCODER_PRECISIONS
 from asr.text.scripts import labels_outside
 from asr.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
+
+BFLOAT16_FROM_WEIGHTS = 50_000_000  # a smaller encoder spends too little of its time on products to gain
 
 
 @dataclass(frozen=True)
@@ -27,20 +30,24 @@ class Options:
     """The settings of conf/decode.yaml, apart from the `decoder` group."""
 
     nbest: int = 1
-    precision: str = "float32"
+    precision: str = "float32"  # or "auto", until `for_device` has chosen
     chunk_ms: int | None = None
     cache_dir: str | None = None
     language: str | None = None
 
     def __post_init__(self) -> None:
-        if self.precision not in ("float32", "bfloat16"):
-            raise InputError(f"precision is float32 or bfloat16, got {self.precision}")
+        if not ENCODER_PRECISIONS.allows(self.precision):
+            raise InputError(f"precision is {ENCODER_PRECISIONS.words}, got {self.precision}")
 
-    def for_device(self, device: torch.device) -> "Options":
-        """These options in a precision that `device` has."""
-        if self.precision == "bfloat16" and not has_bfloat16(device):
-            log.warning("found no bfloat16 instructions on %s, so the encoder runs in float32", device)
-            return replace(self, precision="float32")
+    def for_device(self, device: torch.device, weights: int = 0) -> "Options":
+        """These options in a precision that `device` has, for an encoder of so many `weights`."""
+        usual = "bfloat16" if weights >= BFLOAT16_FROM_WEIGHTS and has_bfloat16(device) else "float32"
+        if self.precision == "auto":
+            return replace(self, precision=usual)
+        has_instructions = {"bfloat16": has_bfloat16, "int8": has_int8}.get(self.precision)
+        if has_instructions and not has_instructions(device):
+            log.warning("%s has no fast route on %s, so the encoder runs in %s", self.precision, device, usual)
+            return replace(self, precision=usual)
         return self
 
 

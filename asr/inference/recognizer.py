@@ -194,13 +194,17 @@ def open_recognizer(model: Path, overrides: Sequence[str] = (), device: str | No
     )
     if not is_exported(model):
         stored = open_model(model)
-        network = accelerate.for_inference(stored.build().to(pick_device(device)))
-        return Recognizer(network, stored.tokenizer, decoder, options)
+        tokenizer = stored.tokenizer
+        network = stored.build().to(pick_device(device))
+        del stored  # it holds the float weights, which int8 gives up
+        options = options.for_device(network.device, sum(weight.numel() for weight in network.encoder.parameters()))
+        accelerate.for_inference(network, in_int8=options.precision == "int8")
+        return Recognizer(network, tokenizer, decoder, options)
 
     from asr.store.exported import ExportedNetwork  # it loads ONNX Runtime
 
     exported = ExportedNetwork(model)
-    if options.precision != "float32":
+    if options.precision not in ("auto", "float32"):
         raise InputError(f"{model} is an exported folder, whose precision was fixed when it was written")
     if options.chunk_ms is None:  # a streaming export can only run by the chunk
         options = replace(options, chunk_ms=exported.chunk_ms)

@@ -228,6 +228,7 @@ class Optim:
     average: Share
 
 
+ENCODER_PRECISIONS = one_of("auto", "float32", "bfloat16", "int8")
 PRECISIONS = one_of("bf16-mixed", "16-mixed", "32-true", "bf16", 16, 32)
 
 
@@ -321,7 +322,7 @@ class Decode:
     decoder: Decoder
     nbest: Annotated[int, whole(1, MAX_BEAM)]
     language: Text | None
-    precision: Annotated[str, one_of("float32", "bfloat16")]
+    precision: Annotated[str, ENCODER_PRECISIONS]
     chunk_ms: Count | None
     cache: Cache
 

@@ -62,7 +62,7 @@ def test_a_setting_that_could_not_take_effect_is_refused(overrides, message):
     [
         ("+beam=8", "the nearest is decoder.beam"),
         ("nbest=0", "nbest must be"),
-        ("precision=int4", "float32 or bfloat16"),
+        ("precision=int4", "bfloat16 or int8"),
     ],
 )
 def test_so_is_one_for_decoding(override, message):

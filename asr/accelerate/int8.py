@@ -1,0 +1,184 @@
+"""Linear layers that multiply in 8-bit integers on the CPU.
+
+A weight has a scale for each output. An input is quantised as it comes, with a scale and an offset for each row, so no
+calibration is needed. The integer sums are exact, and so the same on any processor.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from asr.accelerate import avx2_matmul
+from asr.accelerate.avx2_matmul import STEP, Avx2Matmul
+from asr.accelerate.cpu_inference import FixedLinear, FixedLSTM
+from asr.accelerate.swap import plain_class, swap_classes
+from asr.core.pages import release_freed, release_mapped
+from asr.models import Conformer, Transducer
+
+Array = NDArray[Any]
+IntegerMatmul = Callable[[Tensor], Tensor]  # uint8 rows [N, inputs] times its int8 weight, as float32 [N, outputs]
+
+LEVELS = 255  # of an input
+# Without VNNI, four products are summed in 16 bits. So their weights of one sign may add up to 128, after rounding.
+MOST_OF_FOUR = 125.9
+SMALLEST_SCALE = 1e-30
+ARRANGED_FOR_ROWS = 128
+LARGE_LAYER = 1 << 20  # weights
+
+
+def convert(network: Transducer) -> None:
+    """Quantise the encoder's blocks, or all of an encoder that names none, and the large layers that a search runs."""
+    encoder = network.encoder
+    parts = encoder.repeated_blocks() or [encoder]
+    in_encoder = [layer for part in parts for layer in part.modules() if plain_class(type(layer)) is nn.Linear]
+
+    def convert_layer(layer: Any) -> None:
+        swap_classes([layer], [Int8Linear])
+        if type(encoder) is Conformer:  # a user's encoder may read its layers' weights
+            release_mapped(layer.weight)
+            layer.weight = None
+            release_freed()
+
+    avx2_matmul.is_fastest()  # it must not start Numba's threads from within ours
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        list(threads.map(convert_layer, in_encoder))
+    swap_classes(_large_search_layers(network), [Int8Linear, Int8LSTM])
+
+
+def _large_search_layers(network: Transducer) -> list[nn.Module]:
+    """A search step has few rows, so its time goes on reading these layers' weights."""
+    if not network.topology.has_joint:
+        return []
+    layers = [*network.predictor.modules(), *network.joint.modules()]
+    return [layer for layer in layers if sum(weight.numel() for weight in layer.parameters(False)) >= LARGE_LAYER]
+
+
+class Int8Matmul:
+    """``rows @ weight.T + bias``, for float32 rows."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        integers, self.scales, self.weight_sums = quantise_weight(weight)
+        self.width = integers.shape[1]
+        self.bias = np.zeros(len(weight), np.float32) if bias is None else bias.numpy(force=True)
+        self.multiply: IntegerMatmul = (Avx2Matmul if avx2_matmul.is_fastest() else OneDnnMatmul)(integers)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        rows = x.reshape(-1, x.shape[-1]).contiguous().numpy(force=True)
+        integers = torch.empty(len(rows), self.width, dtype=torch.uint8)
+        steps, offsets = _quantise_rows(rows, integers.numpy())
+        sums = self.multiply(integers).contiguous()
+        _rescale(sums.numpy(), steps, offsets, self.scales, self.weight_sums, self.bias)
+        return sums.view(*x.shape[:-1], len(self.scales))
+
+
+class Int8Linear(FixedLinear):
+    def prepare(self) -> None:
+        matmul = self.matmul = Int8Matmul(self.weight, self.bias)
+        # For the network's fingerprint, once the weight is gone.
+        self.register_buffer("scales_and_sums", torch.from_numpy(np.stack([matmul.scales, matmul.weight_sums])))
+
+
+class Int8LSTM(FixedLSTM):
+    make_matmul = Int8Matmul
+
+
+class OneDnnMatmul:
+    """An `IntegerMatmul` on VNNI or AMX instructions, where the processor has them."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self.weight = torch.ops.onednn.qlinear_prepack(weight, [ARRANGED_FOR_ROWS, weight.shape[1]])
+        self.scale = torch.ones(1)
+        self.zero_point = torch.zeros(1, dtype=torch.int64)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return torch.ops.onednn.qlinear_pointwise.default(
+            rows, 1.0, 0, self.weight, self.scale, self.zero_point, None, 1.0, 0, torch.float32, "none", [], ""
+        )
+
+
+def quantise_weight(weight: Tensor) -> tuple[Tensor, Array, Array]:
+    """`weight` [outputs, inputs] as int8, padded to a multiple of `STEP` inputs, with each output's scale and sum."""
+    if spare := -weight.shape[1] % STEP:
+        weight = F.pad(weight, (0, spare))
+    integers = torch.empty(weight.shape, dtype=torch.int8)
+    scales, sums = _quantise_weight(weight.contiguous().numpy(force=True), integers.numpy())
+    return integers, scales, sums
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _quantise_weight(weight: Array, integers: Array) -> tuple[Array, Array]:
+    scales = np.empty(len(weight), np.float32)
+    sums = np.empty(len(weight), np.float32)
+    fours = np.empty(weight.shape[1] // STEP * 2, np.float32)
+    for output in range(len(weight)):
+        row = weight[output]
+        for step in range(len(row) // STEP):
+            fours[2 * step] = _larger_side(row, STEP * step)
+            fours[2 * step + 1] = _larger_side(row, STEP * step + 2)
+        scale = np.float32(max(_extremes(fours)[1] / MOST_OF_FOUR, SMALLEST_SCALE))
+        inverse = np.float32(1) / scale
+        own = integers[output]
+        for index in range(len(row)):
+            own[index] = np.int32(np.rint(row[index] * inverse))
+        scales[output] = scale
+        sums[output] = scale * own.sum()
+    return scales, sums
+
+
+@numba.njit(inline="always")
+def _larger_side(row: Array, first: int) -> float:
+    """Of the four weights that meet in one 16-bit sum: the total of the positive ones or of the negative ones."""
+    a, b, c, d = row[first], row[first + 1], row[first + 4], row[first + 5]
+    return (abs(a) + abs(b) + abs(c) + abs(d) + abs(a + b + c + d)) * np.float32(0.5)
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy")
+def _quantise_rows(rows: Array, integers: Array) -> tuple[Array, Array]:
+    """Fill `integers`. A row is about ``offset + step * integers``; returns the steps and the offsets."""
+    steps = np.empty(len(rows), np.float32)
+    offsets = np.empty(len(rows), np.float32)
+    for index in range(len(rows)):
+        row = rows[index]
+        own = integers[index]
+        low, high = _extremes(row)
+        step = np.float32(max((high - low) / LEVELS, SMALLEST_SCALE))
+        inverse = np.float32(1) / step
+        for column in range(len(row)):
+            own[column] = np.int32(np.rint((row[column] - low) * inverse))
+        steps[index] = step
+        offsets[index] = low
+    return steps, offsets
+
+
+@numba.njit(cache=True, nogil=True)
+def _extremes(values: Array) -> tuple[float, float]:
+    """The least and the greatest. They are found among the values' bits, since only that search is vectorised."""
+    bits = values.view(np.int32)
+    low = high = _in_order(bits[0])
+    for index in range(len(bits)):
+        low = min(low, _in_order(bits[index]))
+        high = max(high, _in_order(bits[index]))
+    return np.int32(_in_order(low)).view(np.float32), np.int32(_in_order(high)).view(np.float32)
+
+
+@numba.njit(inline="always")
+def _in_order(bits: Any) -> Any:
+    """Between a float's bits and an integer that sorts as the float does."""
+    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+
+
+@numba.njit(cache=True, nogil=True)
+def _rescale(sums: Array, steps: Array, offsets: Array, scales: Array, weight_sums: Array, bias: Array) -> None:
+    for index in range(len(sums)):
+        row = sums[index]
+        step = steps[index]
+        offset = offsets[index]
+        for column in range(len(row)):
+            row[column] = row[column] * scales[column] * step + offset * weight_sums[column] + bias[column]
