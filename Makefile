@@ -36,7 +36,7 @@ peers: .peers/.installed .peers/k2/.installed
 
 .peers/.installed: scripts/install_peers.py
 	$(PYTHON) -m venv .peers
-	.peers/bin/python -m pip install torch torchaudio "nemo-toolkit[asr]==3.0.0" av jiwer ninja onnxruntime pytest sherpa-onnx
+	.peers/bin/python -m pip install torch torchaudio "nemo-toolkit[asr]==3.0.0" av jiwer ninja onnxruntime openvino pytest sherpa-onnx
 	.peers/bin/python -m pip install --no-deps --editable .
 	PATH="$(CURDIR)/.peers/bin:$$PATH" .peers/bin/python scripts/install_peers.py
 	touch $@

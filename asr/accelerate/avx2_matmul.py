@@ -67,7 +67,7 @@ class Avx2Matmul:
 def _multiply(rows: NDArray[np.int32], panels: NDArray[np.int32], sums: NDArray[np.float32]) -> None:
     for panel in numba.prange(len(panels)):
         for row in range(0, len(rows), TILE_ROWS):
-            _tile(rows, panels, sums, row, np.int64(panel))
+            _tile(rows, panels, sums, row, np.int64(panel))  # type: ignore[call-arg]
 
 
 @intrinsic

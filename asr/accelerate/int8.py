@@ -158,7 +158,7 @@ def _quantise_rows(rows: Array, integers: Array) -> tuple[Array, Array]:
 
 
 @numba.njit(cache=True, nogil=True)
-def _extremes(values: Array) -> tuple[float, float]:
+def _extremes(values: Array) -> tuple[np.float32, np.float32]:
     """The least and the greatest. They are found among the values' bits, since only that search is vectorised."""
     bits = values.view(np.int32)
     low = high = _in_order(bits[0])

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 from torch.optim.sgd import sgd
 
 from asr.core.devices import has_bfloat16
+from asr.core.ranks import rank_and_count
 from asr.models import Transducer
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # Jordan et al. 2024
@@ -40,6 +42,8 @@ class MuonAdamW(torch.optim.Optimizer):
 
     A weight with a "gain" in its state takes steps that many times as large. While `skip` holds 1, a step changes
     nothing. It is a tensor on the device, which PyTorch's fused kernels read there.
+
+    With `shared`, each rank orthogonalises only its share of the matrices, so all ranks must step together.
     """
 
     def __init__(
@@ -50,6 +54,7 @@ class MuonAdamW(torch.optim.Optimizer):
         weight_decay: float,
         betas: list[float],
         momentum: float = 0.95,
+        shared: bool = False,
     ) -> None:
         self.matrices = _linear_weights(*network.hidden_modules()) if muon else set()
         in_blocks = self.matrices & _linear_weights(*network.encoder.repeated_blocks())
@@ -63,6 +68,7 @@ class MuonAdamW(torch.optim.Optimizer):
         self.weight_decay = weight_decay
         self.betas = betas
         self.momentum = momentum
+        self.shared = shared
         self.skip: Tensor | None = None
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -114,13 +120,15 @@ class MuonAdamW(torch.optim.Optimizer):
 
     def _muon(self, weights: list[Any], lr: float, decay: float) -> None:
         dtype = torch.bfloat16 if has_bfloat16(weights[0].device) else torch.float32
-        for batch in _batches_of_one_shape(weights):
+        ranks = rank_and_count()[1] if self.shared else 1
+        for batch in _batches_of_one_shape(weights, ranks):
             grads = [weight.grad for weight in batch]
             averages = self._moments(batch, "momentum")
             self._move(averages, grads, size=1 - self.momentum, shrink=1 - self.momentum)
             nesterov = torch.stack(torch._foreach_lerp(grads, averages, self.momentum))
             updates = torch.empty_like(nesterov)  # laid out as the weights are, since a fused kernel ignores strides
-            updates.copy_(orthogonalise(nesterov.to(dtype)))
+            is_shared = ranks > 1 and len(batch) > 1
+            updates.copy_((_orthogonalise_together if is_shared else orthogonalise)(nesterov.to(dtype)))
             size = lr * ADAMW_UPDATE_RMS * max(batch[0].shape) ** 0.5
             self._move(batch, list(updates.unbind()), size=-size, shrink=lr * decay)
 
@@ -146,14 +154,25 @@ def _linear_weights(*modules: nn.Module) -> set[Tensor]:
     return {layer.weight for module in modules for layer in module.modules() if isinstance(layer, nn.Linear)}
 
 
-def _batches_of_one_shape(weights: list[Tensor]) -> Iterator[list[Any]]:
+def _batches_of_one_shape(weights: list[Tensor], ranks: int) -> Iterator[list[Any]]:
     by_shape = defaultdict(list)
     for weight in weights:
         by_shape[weight.shape].append(weight)
     for shape, alike in by_shape.items():
-        size = max(CACHED_VALUES // shape.numel(), 1) if alike[0].is_cpu else len(alike)
+        size = ranks * max(CACHED_VALUES // shape.numel(), 1) if alike[0].is_cpu else len(alike)
         for first in range(0, len(alike), size):
             yield alike[first : first + size]
+
+
+def _orthogonalise_together(matrices: Tensor) -> Tensor:
+    """`orthogonalise` on `matrices` that every rank holds. Each rank does its share and gets all the results."""
+    rank, ranks = rank_and_count()
+    size = -(-len(matrices) // ranks)
+    own = matrices[rank * size : (rank + 1) * size]
+    shares = matrices.new_zeros(ranks, size, *matrices.shape[1:])
+    shares[rank, : len(own)] = orthogonalise(own)
+    dist.all_gather(list(shares.unbind()), shares[rank].clone())
+    return shares.flatten(0, 1)[: len(matrices)]
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

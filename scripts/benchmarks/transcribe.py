@@ -1,4 +1,4 @@
-"""From waveforms to text with Parakeet, beside NeMo, transformers and sherpa-onnx; then the streaming rows."""
+"""From waveforms to text with Parakeet, beside NeMo, transformers, sherpa-onnx and OpenVINO; then the streaming rows."""
 
 import importlib.util
 import statistics
@@ -36,48 +36,48 @@ Transcribe = Callable[[Sequence[Samples]], list[str]]
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    if not all(map(importlib.util.find_spec, ("nemo", "sherpa_onnx"))):
-        raise SystemExit("the transcribe suite needs NeMo and sherpa-onnx: run `make peers`")
+    if not all(map(importlib.util.find_spec, ("nemo", "sherpa_onnx", "openvino"))):
+        raise SystemExit("the transcribe suite needs NeMo, sherpa-onnx and OpenVINO: run `make peers`")
     paths, clips = speech(bench.audio)
     short = len(clips) // 4
-    export = KEPT / "parakeet_int8"
-    sides: dict[tuple[str, str], tuple[Any, Callable[[torch.device], Transcribe]]] = {
-        ("float32", "NeMo"): (PARAKEET, _nemo),
-        ("float32", "transformers"): (PARAKEET, _transformers),
-        ("bfloat16", "NeMo"): (PARAKEET, _nemo),
-        ("int8", "sherpa-onnx"): (export, lambda _: partial(sherpa_texts, open_in_sherpa(export, streaming=False))),
-    }
-    for (precision, peer), (model, make_peer) in sides.items():
-        case = f"transcribe, Parakeet, {precision}"
+    for precision, peer, make_peer in SIDES:
+        case = f"transcribe, Parakeet, {precision}, {peer}"
         sets = [part for part in (clips, clips[short : short + 1]) if bench.wants(case, len(part))]
         if not sets or (precision == "bfloat16" and not has_bfloat16(bench.device)):
             continue
-        if model == export and not export.exists():
-            subprocess.run(command("export", PARAKEET, export, "--int8"), check=True, stdout=sys.stderr)
-        recognizer = asr.load(model, ["precision=bfloat16"] * (precision == "bfloat16"), str(bench.device))
         theirs = torch.autocast(bench.device.type, torch.bfloat16, precision == "bfloat16")(make_peer(bench.device))
+        recognizer = asr.load(PARAKEET, [f"precision={precision}"], str(bench.device))
         theirs(clips[short : short + 2])
         for part in sets:
             works = partial(_ours, recognizer, part), partial(_in_batches, theirs, part)
             yield bench.compare(case, len(part), peer, *works) | {"audio_seconds": sum(map(len, part)) / SAMPLE_RATE}
         del recognizer, theirs
 
-    if bench.wants(case := "transcribe, Parakeet, cold command", 1):
-        row = bench.row(case, 1, "transformers")
-        peer_command = [sys.executable, "-c", COLD_PEER, PARAKEET, str(paths[short])]
-        for side, argv in (("ours", command("transcribe", PARAKEET, paths[short])), ("peer", peer_command)):
-            runs = [_launch(argv) for _ in range(3)]
-            row[f"{side}_s"], row[f"{side}_mb"] = map(statistics.median, zip(*runs, strict=True))
-        yield row
+    for precision in ("auto", "int8"):
+        if bench.wants(case := f"transcribe, Parakeet, cold command, {precision}", 1):
+            yield bench.row(case, 1, "transformers") | _cold_commands(paths[short], precision)
     yield from streams.run(bench)
+
+
+def _cold_commands(audio: Path, precision: str) -> Row:
+    commands = {
+        "ours": command("transcribe", PARAKEET, audio, f"precision={precision}"),
+        "peer": [sys.executable, "-c", COLD_PEER, PARAKEET, str(audio)],
+    }
+    row = {}
+    for side, argv in commands.items():
+        runs = [_launch(argv) for _ in range(3)]
+        row[f"{side}_s"], row[f"{side}_mb"] = map(statistics.median, zip(*runs, strict=True))
+    return row
 
 
 def _ours(recognizer: Any, clips: Sequence[Samples]) -> list[str]:
     return [result.text for result in recognizer.transcribe(clips)]
 
 
-def _in_batches(transcribe: Transcribe, clips: Sequence[Samples]) -> list[str]:
-    return [text for first in range(0, len(clips), PEER_BATCH) for text in transcribe(clips[first:][:PEER_BATCH])]
+def _in_batches(transcribe: Transcribe, clips: Sequence[Samples]) -> list[str] | None:
+    texts = [text for first in range(0, len(clips), PEER_BATCH) for text in transcribe(clips[first:][:PEER_BATCH])]
+    return texts or None
 
 
 def _nemo(device: torch.device) -> Transcribe:
@@ -105,6 +105,44 @@ def _transformers(device: torch.device) -> Transcribe:
         return [text.strip() for text in processor.batch_decode(output.sequences, skip_special_tokens=True)]
 
     return transcribe
+
+
+def _sherpa(_: torch.device) -> Transcribe:
+    """A clip at a time, which is quicker than its padded batches."""
+    recognizer = open_in_sherpa(_export("parakeet_int8", "--int8"), streaming=False)
+    return lambda clips: [text for clip in clips for text in sherpa_texts(recognizer, [clip])]
+
+
+def _openvino(_: torch.device) -> Transcribe:
+    """Our exported encoder alone, with no search and so no text, in bfloat16 where the processor has it."""
+    import openvino
+
+    graph = _export("parakeet") / "encoder.onnx"
+    encoder = openvino.compile_model(graph, "CPU", {"INFERENCE_NUM_THREADS": torch.get_num_threads()})
+    frontend = open_model(Path(PARAKEET)).build().frontend
+
+    def encode(clips: Sequence[Samples]) -> list[str]:
+        for clip in clips:
+            features, lengths = frontend(torch.from_numpy(clip)[None], torch.tensor([len(clip)]))
+            encoder([features.mT.contiguous().numpy(), lengths.numpy()])
+        return []
+
+    return encode
+
+
+def _export(name: str, *options: str) -> Path:
+    if not (KEPT / name).exists():
+        subprocess.run(command("export", PARAKEET, KEPT / name, *options), check=True, stdout=sys.stderr)
+    return KEPT / name
+
+
+SIDES = [  # our precision, and the peer
+    ("float32", "NeMo", _nemo),
+    ("float32", "transformers", _transformers),
+    ("bfloat16", "NeMo", _nemo),
+    ("int8", "sherpa-onnx", _sherpa),
+    ("int8", "OpenVINO", _openvino),
+]
 
 
 def _launch(argv: list[str]) -> tuple[float, float]:
