@@ -17,6 +17,8 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
+from asr.core.kernels import has_threads, kernel
+
 # A tile's sums stay in the processor's registers.
 TILE_ROWS = 4
 TILE_COLUMNS = 16
@@ -29,15 +31,8 @@ INTS = ir.VectorType(ir.IntType(32), LANES)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 
 
-@cache
 def can_run() -> bool:
-    """Numba's threads must be OpenMP's, as PyTorch's are. Any others would fight with those for the cores."""
-    if not binding.get_host_cpu_features().get("avx2"):
-        return False
-    threads = torch.get_num_threads()
-    numba.get_num_threads()  # this starts Numba's threads, and sets OpenMP's count to its own
-    torch.set_num_threads(threads)
-    return numba.threading_layer() == "omp"
+    return bool(binding.get_host_cpu_features().get("avx2")) and has_threads()
 
 
 @cache
@@ -58,12 +53,11 @@ class Avx2Matmul:
 
     def __call__(self, rows: Tensor) -> Tensor:
         sums = torch.empty(len(rows), len(self.panels) * TILE_COLUMNS)
-        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        _multiply(rows.numpy().view(np.int32), self.panels, sums.numpy())
+        _multiply(rows.view(torch.int32), self.panels, sums)
         return sums[:, : self.outputs]
 
 
-@numba.njit(cache=True, nogil=True, parallel=True)
+@kernel
 def _multiply(rows: NDArray[np.int32], panels: NDArray[np.int32], sums: NDArray[np.float32]) -> None:
     for panel in numba.prange(len(panels)):
         for row in range(0, len(rows), TILE_ROWS):

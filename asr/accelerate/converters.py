@@ -1,6 +1,8 @@
 """Which faster layers a network gets."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -63,7 +65,7 @@ def check_compiler(name: str) -> None:
         raise InputError(f"run.compile must be true, false or a back end of torch.compile; got {name}")
 
 
-def compile_block(block: nn.Module, backend: str) -> None:
+def compile_block(block: nn.Module, backend: str | Callable[..., Any]) -> None:
     """Block by block and with dynamic shapes, so that one graph serves every layer and every batch."""
     from torch.fx.experimental import _config as shape_config
 

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asr.accelerate.cpu_subsampling import PiecewiseSubsampling
+from asr.accelerate.cpu_subsampling import CpuSubsampling
+from asr.accelerate.numba_silu import FastSiLU
 from asr.accelerate.swap import Converted
 from asr.core import matmul
 from asr.core.devices import compute_dtype
@@ -21,7 +22,7 @@ Matmul = Callable[[Tensor], Tensor]
 
 
 def layers() -> list[type]:
-    faster: list[type] = [PiecewiseSubsampling, FixedRelativeAttention]
+    faster: list[type] = [CpuSubsampling, FastSiLU, FixedRelativeAttention]
     if matmul.HAS_ONEDNN and hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
         faster += [FixedLinear, FixedLSTM]
     return faster

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from asr.accelerate.cpu_subsampling import PiecewiseSubsampling
+from asr.accelerate.cpu_subsampling import CpuSubsampling
+from asr.accelerate.numba_silu import FastSiLU
 from asr.accelerate.swap import Converted
 from asr.core.devices import compute_dtype
 from asr.core.matmul import fast_linear, onednn_is_faster, weight_gradient
@@ -17,7 +18,7 @@ CACHED_SCORES = 1 << 20  # of attention
 
 
 def layers() -> list[type]:
-    faster: list[type] = [PiecewiseSubsampling, LeanLinear, LeanLayerNorm, LeanSiLU, ByteDropout]
+    faster: list[type] = [CpuSubsampling, LeanLinear, LeanLayerNorm, LeanSiLU, ByteDropout]
     if hasattr(torch, "_softmax_backward_data"):
         faster += [MatmulRotaryAttention, MatmulRelativeAttention]
     return faster
@@ -45,7 +46,7 @@ def _origin_of(x: Tensor) -> Origin | None:
     return origin if origin and x._version == 0 else None  # a change in place has made it something else
 
 
-class LeanSiLU(Converted, nn.SiLU):
+class LeanSiLU(FastSiLU):
     def forward(self, x: Tensor) -> Tensor:
         return _with_origin(super().forward, x)
 

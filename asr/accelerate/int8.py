@@ -12,23 +12,22 @@ import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from asr.accelerate import avx2_matmul
 from asr.accelerate.avx2_matmul import STEP, Avx2Matmul
 from asr.accelerate.cpu_inference import FixedLinear, FixedLSTM
 from asr.accelerate.swap import plain_class, swap_classes
+from asr.core.kernels import Array, exact, extremes, has_threads, kernel
 from asr.core.pages import release_freed, release_mapped
 from asr.models import Conformer, Transducer
 
-Array = NDArray[Any]
 IntegerMatmul = Callable[[Tensor], Tensor]  # uint8 rows [N, inputs] times its int8 weight, as float32 [N, outputs]
 
-LEVELS = 255  # of an input
+LEVELS = np.float32(255)  # of an input
 # Without VNNI, four products are summed in 16 bits. So their weights of one sign may add up to 128, after rounding.
-MOST_OF_FOUR = 125.9
-SMALLEST_SCALE = 1e-30
+MOST_OF_FOUR = np.float32(125.9)
+SMALLEST_SCALE = np.float32(1e-30)
 ARRANGED_FOR_ROWS = 128
 LARGE_LAYER = 1 << 20  # weights
 
@@ -46,7 +45,7 @@ def convert(network: Transducer) -> None:
             layer.weight = None
             release_freed()
 
-    avx2_matmul.is_fastest()  # it must not start Numba's threads from within ours
+    has_threads()  # it sets the thread count of whichever thread asks first
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         list(threads.map(convert_layer, in_encoder))
     swap_classes(_large_search_layers(network), [Int8Linear, Int8LSTM])
@@ -70,11 +69,13 @@ class Int8Matmul:
         self.multiply: IntegerMatmul = (Avx2Matmul if avx2_matmul.is_fastest() else OneDnnMatmul)(integers)
 
     def __call__(self, x: Tensor) -> Tensor:
-        rows = x.reshape(-1, x.shape[-1]).contiguous().numpy(force=True)
+        rows = x.reshape(-1, x.shape[-1]).contiguous()
         integers = torch.empty(len(rows), self.width, dtype=torch.uint8)
-        steps, offsets = _quantise_rows(rows, integers.numpy())
+        steps = np.empty(len(rows), np.float32)
+        offsets = np.empty(len(rows), np.float32)
+        _quantise_rows(rows, integers, steps, offsets)
         sums = self.multiply(integers).contiguous()
-        _rescale(sums.numpy(), steps, offsets, self.scales, self.weight_sums, self.bias)
+        _rescale(sums, steps, offsets, self.scales, self.weight_sums, self.bias)
         return sums.view(*x.shape[:-1], len(self.scales))
 
 
@@ -112,7 +113,7 @@ def quantise_weight(weight: Tensor) -> tuple[Tensor, Array, Array]:
     return integers, scales, sums
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@exact
 def _quantise_weight(weight: Array, integers: Array) -> tuple[Array, Array]:
     scales = np.empty(len(weight), np.float32)
     sums = np.empty(len(weight), np.float32)
@@ -122,7 +123,7 @@ def _quantise_weight(weight: Array, integers: Array) -> tuple[Array, Array]:
         for step in range(len(row) // STEP):
             fours[2 * step] = _larger_side(row, STEP * step)
             fours[2 * step + 1] = _larger_side(row, STEP * step + 2)
-        scale = np.float32(max(_extremes(fours)[1] / MOST_OF_FOUR, SMALLEST_SCALE))
+        scale = max(extremes(fours)[1] / MOST_OF_FOUR, SMALLEST_SCALE)
         inverse = np.float32(1) / scale
         own = integers[output]
         for index in range(len(row)):
@@ -132,53 +133,37 @@ def _quantise_weight(weight: Array, integers: Array) -> tuple[Array, Array]:
     return scales, sums
 
 
-@numba.njit(inline="always")
+@exact
 def _larger_side(row: Array, first: int) -> float:
     """Of the four weights that meet in one 16-bit sum: the total of the positive ones or of the negative ones."""
     a, b, c, d = row[first], row[first + 1], row[first + 4], row[first + 5]
     return (abs(a) + abs(b) + abs(c) + abs(d) + abs(a + b + c + d)) * np.float32(0.5)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _quantise_rows(rows: Array, integers: Array) -> tuple[Array, Array]:
-    """Fill `integers`. A row is about ``offset + step * integers``; returns the steps and the offsets."""
-    steps = np.empty(len(rows), np.float32)
-    offsets = np.empty(len(rows), np.float32)
-    for index in range(len(rows)):
-        row = rows[index]
-        own = integers[index]
-        low, high = _extremes(row)
-        step = np.float32(max((high - low) / LEVELS, SMALLEST_SCALE))
-        inverse = np.float32(1) / step
-        for column in range(len(row)):
-            own[column] = np.int32(np.rint((row[column] - low) * inverse))
-        steps[index] = step
-        offsets[index] = low
-    return steps, offsets
+@kernel
+def _quantise_rows(rows: Array, integers: Array, steps: Array, offsets: Array) -> None:
+    """Fill the others, so that each row is about ``offset + step * integers``."""
+    for row in numba.prange(len(rows)):
+        steps[row], offsets[row] = _quantise_row(rows[row], integers[row])
 
 
-@numba.njit(cache=True, nogil=True)
-def _extremes(values: Array) -> tuple[np.float32, np.float32]:
-    """The least and the greatest. They are found among the values' bits, since only that search is vectorised."""
-    bits = values.view(np.int32)
-    low = high = _in_order(bits[0])
-    for index in range(len(bits)):
-        low = min(low, _in_order(bits[index]))
-        high = max(high, _in_order(bits[index]))
-    return np.int32(_in_order(low)).view(np.float32), np.int32(_in_order(high)).view(np.float32)
+@exact
+def _quantise_row(row: Array, integers: Array) -> tuple[np.float32, np.float32]:
+    low, high = extremes(row)
+    step = max((high - low) / LEVELS, SMALLEST_SCALE)
+    inverse = np.float32(1) / step
+    for index in range(len(row)):
+        integers[index] = np.int32(np.rint((row[index] - low) * inverse))
+    return step, low
 
 
-@numba.njit(inline="always")
-def _in_order(bits: Any) -> Any:
-    """Between a float's bits and an integer that sorts as the float does."""
-    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
-
-
-@numba.njit(cache=True, nogil=True)
+@kernel
 def _rescale(sums: Array, steps: Array, offsets: Array, scales: Array, weight_sums: Array, bias: Array) -> None:
+    for row in numba.prange(len(sums)):
+        _rescale_row(sums[row], steps[row], offsets[row], scales, weight_sums, bias)
+
+
+@exact
+def _rescale_row(sums: Array, step: float, offset: float, scales: Array, weight_sums: Array, bias: Array) -> None:
     for index in range(len(sums)):
-        row = sums[index]
-        step = steps[index]
-        offset = offsets[index]
-        for column in range(len(row)):
-            row[column] = row[column] * scales[column] * step + offset * weight_sums[column] + bias[column]
+        sums[index] = sums[index] * scales[index] * step + offset * weight_sums[index] + bias[index]

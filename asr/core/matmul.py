@@ -29,6 +29,11 @@ def fast_linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
     return onednn_linear(rows, weight, bias) if onednn_is_faster(rows) else F.linear(rows, weight, bias)
 
 
+def transposed_for_products(weight: Tensor) -> Tensor:
+    """``weight.T``, for several calls of `fast_linear`. oneDNN would copy it into row order at each."""
+    return weight.T.contiguous() if onednn_is_faster(weight) else weight.T
+
+
 def weight_gradient(grad: Tensor, rows: Tensor) -> Tensor:
     """``grad.T @ rows``. oneDNN copies its first operand into row order, so that is the narrower one."""
     if onednn_is_faster(grad) and grad.shape[1] > rows.shape[1]:

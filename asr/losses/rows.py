@@ -8,7 +8,9 @@ softmax or HAT, follow from it, so this is the only code that touches the whole 
 import torch
 from torch import Tensor
 
+from asr.core import kernels
 from asr.core.devices import TRITON, Results, sum_dtype
+from asr.losses import numba_rows
 
 
 def summarise(logits: Tensor, targets: Tensor, special: Tensor) -> Tensor:
@@ -17,6 +19,8 @@ def summarise(logits: Tensor, targets: Tensor, special: Tensor) -> Tensor:
         from asr.losses import triton_rows
 
         return triton_rows.summarise(logits, targets, special)
+    if kernels.can_take(logits):
+        return numba_rows.summarise(logits, targets, special)
     return plain_summary(logits, targets, special)
 
 
@@ -26,6 +30,8 @@ def logit_gradient(logits: Tensor, targets: Tensor, special: Tensor, summary: Te
         from asr.losses import triton_rows
 
         return triton_rows.logit_gradient(logits, targets, special, summary, grad)
+    if kernels.can_take(logits):
+        return numba_rows.logit_gradient(logits, targets, special, summary, grad)
     return plain_gradient(logits, targets, special, summary, grad)
 
 

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from asr.core import kernels
 from asr.core.devices import compute_dtype, sum_dtype
-from asr.core.matmul import fast_linear, weight_gradient
+from asr.core.matmul import fast_linear, transposed_for_products, weight_gradient
+from asr.losses import numba_rows
 from asr.losses.rows import logit_gradient, summarise
 
 # A tile's logits stay in the CPU's cache; on a GPU a tile is large enough to hide the launches.
@@ -112,7 +114,7 @@ class FusedJoint(torch.autograd.Function):
             frame, position, targets, summary, grad = (
                 x.index_select(0, active) for x in (frame, position, targets, summary, grad)
             )
-        transposed = None if joint.weight is None else joint.weight.T.contiguous()
+        transposed = None if joint.weight is None else transposed_for_products(joint.weight)
         with torch.autocast(grad.device.type, enabled=False):
             for tile in joint.tiles(len(frame)):
                 hidden = joint.hidden(frame[tile], position[tile])
@@ -123,9 +125,7 @@ class FusedJoint(torch.autograd.Function):
                     d_weight += weight_gradient(delta, hidden)
                 if transposed is not None:
                     delta = fast_linear(delta, transposed)
-                delta = joint.through_activation(delta, hidden).to(grad.dtype)
-                d_encoder.index_add_(0, frame[tile], delta)
-                d_predictor.index_add_(0, position[tile], delta)
+                joint.add_gradient(delta, hidden, frame[tile], position[tile], d_encoder, d_predictor)
         return *sums, None, None, None, None, None
 
 
@@ -136,17 +136,34 @@ class _TileJoint(NamedTuple):
     bias: Tensor | None
     activation: str | None
 
+    @property
+    def has_kernels(self) -> bool:
+        return self.activation == "relu" and kernels.can_take(self.encoder)
+
     def tiles(self, rows: int) -> Iterator[slice]:
         if self.weight is None:
             return _tiles(rows, self.encoder, self.encoder.shape[1])
         return _tiles(rows, self.encoder, max(self.weight.shape), MIN_PRODUCT_ROWS)
 
     def hidden(self, frame: Tensor, position: Tensor) -> Tensor:
+        if self.has_kernels:
+            return numba_rows.rectified_sum(self.encoder, self.predictor, frame, position)
         total = self.encoder.index_select(0, frame).add_(self.predictor.index_select(0, position))
         return total if self.activation is None else total.relu_() if self.activation == "relu" else total.tanh_()
 
     def logits(self, hidden: Tensor) -> Tensor:
         return hidden if self.weight is None else fast_linear(hidden, self.weight, self.bias)
+
+    def add_gradient(
+        self, delta: Tensor, hidden: Tensor, frame: Tensor, position: Tensor, d_encoder: Tensor, d_predictor: Tensor
+    ) -> None:
+        """Add what follows from `delta`, the gradient of `hidden`, to `d_encoder` and `d_predictor`."""
+        if self.has_kernels:
+            numba_rows.add_rectified_gradient(delta, hidden, frame, position, d_encoder, d_predictor)
+            return
+        delta = self.through_activation(delta, hidden).to(d_encoder.dtype)
+        d_encoder.index_add_(0, frame, delta)
+        d_predictor.index_add_(0, position, delta)
 
     def through_activation(self, delta: Tensor, hidden: Tensor) -> Tensor:
         if self.activation == "relu":

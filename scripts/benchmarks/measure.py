@@ -133,7 +133,10 @@ class Bench:
     @staticmethod
     def describe(row: Row) -> str:
         if "operators" in row:
-            return f"{row['case']}: {row['operators']:,g} operators, {row['waits']:g} waits"
+            text = f"{row['case']}: {row['operators']:,g} operators, {row['waits']:g} waits"
+            return text + (f"; {row['launches']:,} launches with the blocks as graphs" if "launches" in row else "")
+        if "compilations" in row:
+            return f"{row['case']}: {row['compilations']} compilations in {row['batches']} batches"
         if "table" in row:
             return f"{row['case']}:\n{row['table']}"
         text = f"{row['case']}, batch {row['batch']}: {row['ours_s']:.4f} s, {row['ours_mb']:,.0f} MB"

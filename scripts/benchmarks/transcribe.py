@@ -1,4 +1,4 @@
-"""From waveforms to text with Parakeet, beside NeMo, transformers, sherpa-onnx and OpenVINO; then the streaming rows."""
+"""Parakeet from waveforms to text, beside NeMo, transformers, sherpa-onnx and OpenVINO; then the streaming rows."""
 
 import importlib.util
 import statistics

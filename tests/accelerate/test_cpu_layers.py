@@ -7,7 +7,7 @@ import torch
 from tones import speak, untrained
 from torch import nn
 
-from asr.accelerate import cpu_subsampling, cpu_training, for_inference, for_training
+from asr.accelerate import cpu_training, for_inference, for_training
 from asr.accelerate.swap import Converted, swap_classes
 from asr.core import matmul
 from asr.inference.encoding import ClipEncoder
@@ -59,8 +59,7 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
 
 
 @pytest.mark.parametrize("positions", ["rotary", "relative"])
-def test_fixed_weights_give_the_same_frames_and_predictions(positions, monkeypatch):
-    monkeypatch.setattr(cpu_subsampling, "CACHED_VALUES", 1)
+def test_fixed_weights_give_the_same_frames_and_predictions(positions):
     sizes = "model.encoder.dim=128", f"model.encoder.positions={positions}", "model/predictor=lstm"
     network, clips = untrained(*sizes, "model.predictor.layers=2")[2], [speak("DO RE " * n) for n in (9, 2, 14)]
     tokens, state = torch.arange(16), tuple(torch.randn(16, 2, network.predictor.dim) for _ in range(2))

@@ -99,6 +99,9 @@ def test_a_step_and_each_search_are_counted(tmp_path):
     done = script("benchmark.py", "counts", "--toy", "--json", tmp_path / "counts.json")
     assert done.returncode == 0, done.stderr
     rows = {row["case"].partition(", ")[2]: row for row in json.loads((tmp_path / "counts.json").read_text())}
+    compiling = rows.pop("an epoch")
+    assert 1 <= compiling["compilations"] <= 3 < compiling["batches"]
+    assert 100 < rows["librispeech_960_rnnt"]["launches"] < 1_000
     assert len(rows) == 7 and all(row["operators"] > 0 and row["waits"] > 0 for row in rows.values())
     assert rows["librispeech_960_rnnt"]["operators"] > 500 and rows["librispeech_960_rnnt"]["waits"] <= 1
     assert rows["greedy"]["all_waits"] == {"_to_copy": rows["greedy"]["steps"] // 16}
