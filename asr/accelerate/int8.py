@@ -19,7 +19,7 @@ from asr.accelerate.avx2_matmul import STEP, Avx2Matmul
 from asr.accelerate.cpu_inference import FixedLinear, FixedLSTM
 from asr.accelerate.swap import plain_class, swap_classes
 from asr.core.kernels import Array, exact, extremes, has_threads, kernel
-from asr.core.pages import release_freed, release_mapped
+from asr.core.pages import MappedFiles, release_freed
 from asr.models import Conformer, Transducer
 
 IntegerMatmul = Callable[[Tensor], Tensor]  # uint8 rows [N, inputs] times its int8 weight, as float32 [N, outputs]
@@ -37,11 +37,12 @@ def convert(network: Transducer) -> None:
     encoder = network.encoder
     parts = encoder.repeated_blocks() or [encoder]
     in_encoder = [layer for part in parts for layer in part.modules() if plain_class(type(layer)) is nn.Linear]
+    mapped = MappedFiles()
 
     def convert_layer(layer: Any) -> None:
         swap_classes([layer], [Int8Linear])
         if type(encoder) is Conformer:  # a user's encoder may read its layers' weights
-            release_mapped(layer.weight)
+            mapped.release(layer.weight)
             layer.weight = None
             release_freed()
 

@@ -13,7 +13,7 @@ from tones import speak, untrained
 import asr
 from asr.accelerate import avx2_matmul, for_inference, int8
 from asr.core.devices import has_int8
-from asr.core.pages import release_mapped
+from asr.core.pages import MappedFiles
 from asr.inference import options
 from asr.inference.encoding import ClipEncoder
 
@@ -94,6 +94,6 @@ def test_only_a_mapped_files_pages_are_released(tmp_path):
     safetensors.torch.save_file({"weight": torch.ones(1 << 16)}, tmp_path / "weights")
     mapped = safetensors.torch.load_file(tmp_path / "weights")["weight"].add_(1)
     own = torch.from_numpy(np.full(1 << 22, 2.0))
-    release_mapped(mapped)
-    release_mapped(own)
+    MappedFiles().release(mapped)
+    MappedFiles().release(own)
     assert mapped[1 << 15] == 1 and (own == 2).all()
