@@ -22,7 +22,7 @@ needs_parakeet = [
 
 @cache
 def parakeet():
-    return asr.load("nvidia/parakeet-tdt-0.6b-v3")
+    return asr.load("nvidia/parakeet-tdt-0.6b-v3", ["precision=float32"])
 
 
 def recognizer(*overrides, language=None):

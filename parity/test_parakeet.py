@@ -16,7 +16,7 @@ NAME = "nvidia/parakeet-tdt-0.6b-v3"
 @pytest.mark.skipif("PARAKEET_AUDIO" not in os.environ, reason="downloads 2.5 GB")
 def test_greedy_transcripts_and_tokenisation_equal_those_of_transformers():
     clips = sorted((read_audio(path) for path in Path(os.environ["PARAKEET_AUDIO"]).rglob("*.flac")), key=len)
-    recognizer = asr.load(NAME, device="cpu")
+    recognizer = asr.load(NAME, ["precision=float32"], "cpu")
     ours = [result.text for result in recognizer.transcribe(clips)]
 
     processor, model = (

@@ -66,7 +66,7 @@ class NemoModel(PeerModel):
         sizes, masks = _encoder_sizes(config), config.data.spec_augment
         self.frontend = modules.AudioToMelSpectrogramPreprocessor(window_size=0.025, features=80, dither=0.0)
         self.augment = modules.SpectrogramAugmentation(
-            masks.frequency_masks, masks.time_masks, masks.frequency_width, masks.time_width
+            masks.frequency_masks, masks.time_masks, round(masks.frequency_width), masks.time_width
         )
         self.encoder = modules.ConformerEncoder(
             80,

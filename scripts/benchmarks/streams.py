@@ -32,7 +32,8 @@ def run(bench: Bench) -> Iterator[Row]:
         for size in (size for size in counts if bench.wants(f"stream, {name}", size)):
             folder, clips = demo("streaming RNN-T")
             model, export = (folder / "run", folder / "export") if name == "demo model" else _untrained(bench)
-            recognizer, sherpa = asr.load(model, device=str(bench.device)), open_in_sherpa(export, streaming=True)
+            recognizer = asr.load(model, ["precision=float32"], str(bench.device))
+            sherpa = open_in_sherpa(export, streaming=True)
             audio = np.concatenate(clips)
             ours = partial(_ours, recognizer, [recognizer.stream() for _ in range(size)], _ticks(audio, size))
             theirs = partial(_sherpa, sherpa, [sherpa.create_stream() for _ in range(size)], _ticks(audio, size))
