@@ -128,7 +128,7 @@ def pruned_loss(
 
     trivial, band = prune(trivial_am, trivial_lm, checked, objective, band_width, lm_smoothing)
     threshold = gradient_threshold if encoder.is_cpu else None  # few of a narrow band's nodes could be left out
-    pruned = _band_loss(encoder, predictor, output, checked, band, objective, threshold)
+    pruned = _band_loss(encoder, predictor, output, checked, band, objective, threshold, is_narrow=True)
     return PrunedLoss(_reduce(pruned, reduction), _reduce(trivial, reduction), band)
 
 
@@ -168,7 +168,9 @@ def _band_loss(
     band: Band,
     objective: Objective,
     threshold: float | None,
+    is_narrow: bool = False,
 ) -> Tensor:
+    """The backward pass needs most logits of a band that `is_narrow`, and few of a whole lattice's."""
     utterance, frame, position = band.nodes
     frame = utterance * encoder.shape[1] + frame
     position = utterance * predictor.shape[1] + position
@@ -182,6 +184,7 @@ def _band_loss(
         position,
         targets.rows(band),
         threshold,
+        is_narrow and torch.is_grad_enabled(),
     )
     return summary_loss(summary, band, objective)
 

@@ -1,4 +1,4 @@
-"""Row summaries of a band's nodes, a tile at a time, so that the logits never exist whole."""
+"""Row summaries of a band's nodes, a tile at a time, so that large logits never exist whole."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from asr.losses.rows import logit_gradient, summarise
 # A tile's logits stay in the CPU's cache; on a GPU a tile is large enough to hide the launches.
 TILE_ELEMENTS = {"cpu": 1 << 18, "cuda": 1 << 26}
 MIN_PRODUCT_ROWS = 512  # below this a product is bound by reading the weight
+KEPT_BYTES = 1 << 26  # of logits on the CPU, where computing them again costs more than reading them
 
 
 class Rows(NamedTuple):
@@ -70,8 +71,8 @@ class GivenLogits(torch.autograd.Function):
 class FusedJoint(torch.autograd.Function):
     """Summaries of the joint at ``encoder[frame] + predictor[position]``, for index vectors [N].
 
-    The backward pass computes the logits again, only for the rows whose gradient is significant. With no
-    `threshold` it takes every row, which spares a GPU the wait for their number.
+    The backward pass takes only the rows whose gradient is significant. With no `threshold` it takes every row, which
+    spares a GPU the wait for their number. It computes their logits again, unless it `may_keep` them and they are few.
     """
 
     @staticmethod
@@ -86,16 +87,20 @@ class FusedJoint(torch.autograd.Function):
         position: Tensor,
         rows: Rows,
         threshold: float | None,
+        may_keep: bool,
     ) -> Tensor:
         dtype = compute_dtype(encoder)
         inputs = [x if x is None else x.detach().to(dtype) for x in (encoder, predictor, weight, bias)]
         joint = _TileJoint(*inputs, activation)  # type: ignore[call-arg, arg-type]
         summary = encoder.new_empty(len(frame), 2 + len(rows.special), dtype=sum_dtype(encoder))
+        kept = joint.room_for_logits(len(frame)) if may_keep else None
         with torch.autocast(encoder.device.type, enabled=False):
             for tile in joint.tiles(len(frame)):
                 logits = joint.logits(joint.hidden(frame[tile], position[tile]))
+                if kept is not None:
+                    kept[tile] = logits
                 summary[tile] = summarise(logits, rows.targets[tile], rows.special)
-        ctx.save_for_backward(*inputs, frame, position, summary)
+        ctx.save_for_backward(*inputs, frame, position, summary, kept)
         ctx.activation = activation
         ctx.rows = rows
         ctx.threshold = threshold
@@ -103,12 +108,13 @@ class FusedJoint(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        *inputs, frame, position, summary = ctx.saved_tensors
+        *inputs, frame, position, summary, kept = ctx.saved_tensors
         joint, rows = _TileJoint(*inputs, ctx.activation), ctx.rows  # type: ignore[call-arg]
         wanted = zip(inputs, (True, True, *ctx.needs_input_grad[2:4]), strict=True)
         sums: list[Any] = [torch.zeros_like(x, dtype=grad.dtype) if needed else None for x, needed in wanted]
         d_encoder, d_predictor, d_weight, d_bias = sums
         targets = rows.targets
+        active = None
         if ctx.threshold is not None:
             active = significant_rows(grad, rows.utterance, ctx.threshold)
             frame, position, targets, summary, grad = (
@@ -118,7 +124,8 @@ class FusedJoint(torch.autograd.Function):
         with torch.autocast(grad.device.type, enabled=False):
             for tile in joint.tiles(len(frame)):
                 hidden = joint.hidden(frame[tile], position[tile])
-                delta = logit_gradient(joint.logits(hidden), targets[tile], rows.special, summary[tile], grad[tile])
+                logits = joint.logits(hidden) if kept is None or active is None else kept.index_select(0, active[tile])
+                delta = logit_gradient(logits, targets[tile], rows.special, summary[tile], grad[tile])
                 if d_bias is not None:
                     d_bias += delta.sum(0)
                 if d_weight is not None:
@@ -126,7 +133,7 @@ class FusedJoint(torch.autograd.Function):
                 if transposed is not None:
                     delta = fast_linear(delta, transposed)
                 joint.add_gradient(delta, hidden, frame[tile], position[tile], d_encoder, d_predictor)
-        return *sums, None, None, None, None, None
+        return *sums, *[None] * 6
 
 
 class _TileJoint(NamedTuple):
@@ -144,6 +151,12 @@ class _TileJoint(NamedTuple):
         if self.weight is None:
             return _tiles(rows, self.encoder, self.encoder.shape[1])
         return _tiles(rows, self.encoder, max(self.weight.shape), MIN_PRODUCT_ROWS)
+
+    def room_for_logits(self, rows: int) -> Tensor | None:
+        if self.weight is None or not self.weight.is_cpu:
+            return None
+        size = rows * len(self.weight) * self.weight.element_size()
+        return self.weight.new_empty(rows, len(self.weight)) if size <= KEPT_BYTES else None
 
     def hidden(self, frame: Tensor, position: Tensor) -> Tensor:
         if self.has_kernels:

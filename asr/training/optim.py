@@ -179,9 +179,30 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     """Push the singular values of each of `matrices` [n, rows, columns] towards 1."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT.contiguous()).mT
-    a, b, c = NEWTON_SCHULZ
     x = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-20)
+    if x.dtype == torch.float32 and x.shape[2] >= 2 * x.shape[1]:
+        return _all_steps(x @ x.mT) @ x
     for _ in range(NEWTON_SCHULZ_STEPS):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        x = _step(x, _polynomial(x @ x.mT))
     return x
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    _, b, c = NEWTON_SCHULZ
+    return torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+
+
+def _step(x: Tensor, polynomial: Tensor) -> Tensor:
+    a, _, _ = NEWTON_SCHULZ
+    return torch.baddbmm(x, polynomial, x, beta=a)
+
+
+def _all_steps(gram: Tensor) -> Tensor:
+    """What the steps together multiply a wide x by, from the small ``x @ x.mT`` alone. It needs float32."""
+    polynomial = _polynomial(gram)
+    product = polynomial + NEWTON_SCHULZ[0] * torch.eye(gram.shape[1], device=gram.device)
+    for _ in range(NEWTON_SCHULZ_STEPS - 1):
+        gram = _step(_step(gram, polynomial).mT, polynomial)
+        polynomial = _polynomial(gram)
+        product = _step(product, polynomial)
+    return product

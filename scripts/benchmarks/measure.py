@@ -143,7 +143,8 @@ class Bench:
         if row.get("audio_seconds"):
             text += f" ({row['audio_seconds'] / row['ours_s']:,.0f} audio seconds per second)"
         if row.get("flop"):
-            text += f" ({row['flop'] / row['ours_s'] / 1e12:,.0f} TFLOP/s)"
+            rate = row["flop"] / row["ours_s"]
+            text += f" ({rate / 1e12:,.0f} TFLOP/s, {rate / row['peak_flops']:.0%} of a large product's)"
         if row.get("limit_s"):
             text += f" ({row['ours_s'] / row['limit_s']:.1f}x the product limit)"
         if row["peer_s"]:

@@ -18,6 +18,7 @@ from benchmarks.train import Step, make_batch, our_step
 PRESET = "experiment=librispeech_960_rnnt"
 TOY = ["model.encoder.layers=1", "model.encoder.dim=32", "model.encoder.subsampling_channels=8"]
 BATCH_SECONDS = {"cuda": (300, 1200), "cpu": (30,)}  # the preset's step on eight GPUs, and on two
+PEAK_SIZE = {"cuda": 16_384, "cpu": 1024}
 SHAPES = 4
 PROFILE_ROWS = 25
 
@@ -39,6 +40,7 @@ def run(bench: Bench) -> Iterator[Row]:
         clips = len(batches[0].ids)
         default = _step(bench, Switch(), batches)
         work = {"audio_seconds": _mean_seconds(batches), "flop": _flop(default.model, batches)}
+        work["peak_flops"] = _peak_flops(bench)
         for name, switch in SWITCHES.items():
             if bench.wants(case := f"train step, librispeech_960_rnnt, {seconds} s, against {name}", clips):
                 other = _step(bench, switch, batches)
@@ -77,6 +79,13 @@ def _flop(network: Any, batches: Sequence[Batch]) -> float:
     return 6 * multiplications  # a multiplication and an addition, once forwards and twice backwards
 
 
+def _peak_flops(bench: Bench) -> float:
+    """The rate of a large matrix product on this device, in the step's precision."""
+    size = PEAK_SIZE[bench.device.type]
+    matrix = torch.randn(size, size, device=bench.device, dtype=torch.bfloat16 if has_bfloat16(bench.device) else None)
+    return 2 * size**3 / min(bench.seconds(lambda: matrix @ matrix) for _ in range(5))
+
+
 def _profile(bench: Bench, step: Step) -> str:
     for _ in range(0 if bench.toy else SHAPES):
         bench.seconds(step)
@@ -85,4 +94,6 @@ def _profile(bench: Bench, step: Step) -> str:
     events = profile.key_averages()
     launches = sum(event.count for event in events if "LaunchKernel" in event.key or "GraphLaunch" in event.key)
     cost = "self_device_time_total" if bench.device.type == "cuda" else "self_cpu_time_total"
-    return f"{launches:,} launches\n" + events.table(sort_by=cost, row_limit=PROFILE_ROWS, max_name_column_width=50)
+    compilations = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    table = events.table(sort_by=cost, row_limit=PROFILE_ROWS, max_name_column_width=50)
+    return f"{launches:,} launches; {compilations} compilations so far\n{table}"
