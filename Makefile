@@ -3,7 +3,7 @@ PYTHON39 ?= python3.9
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-fast test-parakeet lint peers parity gpu-kit gpu-check
+.PHONY: install demo test test-all test-fast test-parakeet lint peers parity gpu-kit gpu-check
 
 install: $(VENV)/.installed
 
@@ -21,7 +21,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: lint test-all
+
+test-all: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 test-fast: install

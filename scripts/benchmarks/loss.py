@@ -172,5 +172,5 @@ def product_seconds(bench: Bench, pieces: int, bfloat16: bool) -> float:
     dtype, best = torch.bfloat16 if bfloat16 else torch.float32, math.inf
     for rows in (512, 2048, 65_536 if bench.device.type == "cuda" else 1024):
         a, b = (torch.randn(n, WIDTH, dtype=dtype, device=bench.device) for n in (rows, pieces))
-        best = min(best, *(bench.seconds(partial(fast_linear, a, b)) / rows for _ in range(8)))
+        best = min(best, *(bench.seconds(partial(fast_linear, a, b)) / rows for _ in range(40)))
     return best
