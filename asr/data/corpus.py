@@ -36,10 +36,16 @@ class SplitInfo:
     source: str | None = None  # the table, manifest or folder that it was read from
     named_by_user: bool = False  # with --split
     shared: dict[str, Shared] | None = None  # by the other split's name; None if that was not looked for
+    labelled_by: str | None = None  # the model that wrote the transcripts, if people did not
 
     @property
     def partial(self) -> bool:
         return self.utterances < self.expected_utterances
+
+    @property
+    def label_note(self) -> str:
+        """What follows any description of the split."""
+        return f", model-labelled by {self.labelled_by}" if self.labelled_by else ""
 
 
 def manifest_path(folder: Path, split: str) -> Path:
@@ -63,6 +69,12 @@ class Corpus:
             self.splits = {name: _split_info(name, fields) for name, fields in stored["splits"].items()}
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{index} is damaged ({error}); run `asr prepare` into a new folder") from None
+
+    @property
+    def labelled_by(self) -> str | None:
+        """The models that wrote the transcripts of any of its splits, or None if people wrote them all."""
+        models = dict.fromkeys(info.labelled_by for info in self.splits.values())
+        return ", ".join(filter(None, models)) or None
 
     def require(self, *splits: str) -> None:
         if missing := [split for split in splits if split not in self.splits]:

@@ -53,6 +53,7 @@ def prepare(kind: str, source: Source, folder: Path, replace: bool = False, name
                 expected_utterances=source.published_sizes.get(split, rows),
                 source=str(source.path.absolute()) if source.path else None,
                 named_by_user=named,
+                labelled_by=source.labelled_by,
             )
         manifests = {split: manifest_path(folder if split in kept else scratch, split) for split in splits}
         splits = _with_overlaps(splits, manifests, scratch / OVERLAP)

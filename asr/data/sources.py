@@ -53,6 +53,7 @@ class Source:
     rejected: list[Rejected] = field(default_factory=list)  # rows that could not even be listed
     path: Path | None = None  # the table, manifest or folder that was read
     durations_cut: bool = False  # whether a duration with no start means the file's first seconds
+    labelled_by: str | None = None  # the model that wrote the transcripts, if people did not
 
 
 def download_librispeech(target: Path, splits: Sequence[str]) -> None:

@@ -43,6 +43,9 @@ def read_splits(corpus: Corpus, splits: str | Sequence[str] | None, setting: str
         corpus.require(*names)
     except InputError as error:
         raise InputError(f"{error}. Set data.{setting}=[NAME,...]{', or [] for none' * (setting == 'dev')}") from None
+    for name in names:
+        if model := corpus.splits[name].labelled_by:
+            log.info("%s of %s is model-labelled by %s", name, corpus.folder, model)
     return [utterance for name in names for utterance in corpus.read(name)]
 
 

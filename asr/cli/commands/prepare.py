@@ -94,7 +94,7 @@ def write_corpus(
     corpus = Corpus(folder)
     for split, info in corpus.splits.items():
         partial = f" of {info.expected_utterances:,} (partial split)" if info.partial else ""
-        print(f"{split}: {info.utterances:,} utterances{partial}, {info.seconds / 3600:.2f} h")
+        print(f"{split}: {info.utterances:,} utterances{partial}, {info.seconds / 3600:.2f} h{info.label_note}")
     for split, info in corpus.splits.items():
         shared_with_training = [other for other in info.shared or () if not is_held_out(other)]
         if shared_with_training:
