@@ -1,6 +1,7 @@
 """Any audio that FFmpeg reads, as float32 samples in [-1, 1]."""
 
 import hashlib
+import io
 import logging
 import sys
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,10 @@ import numpy as np
 
 from asr.audio.channels import mix_down
 from asr.audio.container import AudioFile, Gap, Track, open_track
+from asr.audio.lhotse_cuts import load_cut
+from asr.audio.plain import decode_plain
 from asr.audio.samples import Channels, Samples
+from asr.audio.shards import open_member, read_member
 from asr.core.errors import InputError
 from asr.core.records import SAMPLE_RATE, Channel, Utterance
 
@@ -55,25 +59,40 @@ def read_audio(
     return join_and_mix(stream_channels(path, rate=rate, start=start, duration=duration, channel=channel))
 
 
-def read_utterance(utterance: Utterance, speed: float = 1.0) -> Samples:
-    """The utterance's samples at 16 kHz, played `speed` times as fast."""
-    return join_and_mix(stream_utterance(utterance, speed))
+def read_utterance(utterance: Utterance, rate: int = SAMPLE_RATE) -> Samples:
+    """The utterance's samples, as one channel."""
+    return join_and_mix(stream_utterance(utterance, rate))
 
 
 def join_and_mix(pieces: Iterable[Channels]) -> Samples:
     """Consecutive pieces [channels, samples] as one mono clip."""
     pieces = list(pieces)
+    if len(pieces) == 1:
+        return mix_down(pieces[0])
     return mix_down(np.concatenate(pieces, axis=1)) if pieces else np.zeros(0, np.float32)
 
 
-def stream_utterance(utterance: Utterance, speed: float = 1.0) -> Iterator[Channels]:
-    """The utterance's stretch and channels of its file, as `stream_channels` gives them."""
-    return stream_channels(
-        utterance.audio,
-        rate=round(SAMPLE_RATE / speed),
-        start=utterance.start or 0.0,
-        duration=None if utterance.start is None else utterance.duration,
-        channel=utterance.channel,
+def stream_utterance(utterance: Utterance, rate: int = SAMPLE_RATE) -> Iterator[Channels]:
+    """The utterance's stretch and channels of its audio, wherever that lies, as `stream_channels` gives them."""
+    start = utterance.start or 0.0
+    duration = None if utterance.start is None else utterance.duration
+    member = utterance.member
+    file: AudioFile = utterance.audio
+    if utterance.cut:
+        samples, own_rate = load_cut(utterance.cut, utterance.audio)
+        samples = samples[:, round(start * own_rate) :][:, : None if duration is None else round(duration * own_rate)]
+        yield from [samples] if own_rate == rate else resample([samples], own_rate, rate)
+        return
+    if member and duration is None and rate == SAMPLE_RATE and member.checksum is not None:
+        data = read_member(utterance.audio, member)
+        if (plain := decode_plain(data)) is not None:
+            yield plain[None]
+            return
+        file = io.BytesIO(data)
+    elif member:
+        file = open_member(utterance.audio, member, whole=duration is None)
+    yield from stream_channels(
+        file, name=utterance.audio, rate=rate, start=start, duration=duration, channel=utterance.channel
     )
 
 
@@ -139,9 +158,9 @@ def stream_pcm(source: BinaryIO, rate: int) -> Iterator[Samples]:
     return (piece[0] for piece in resample(arriving(), rate))
 
 
-def resample(pieces: Iterable[Channels], rate: int) -> Iterator[Channels]:
-    """Consecutive pieces [channels, samples] at `rate`, as pieces at 16 kHz."""
-    converter = _Converter(SAMPLE_RATE)
+def resample(pieces: Iterable[Channels], rate: int, new_rate: int = SAMPLE_RATE) -> Iterator[Channels]:
+    """Consecutive pieces [channels, samples] at `rate`, as pieces at `new_rate`."""
+    converter = _Converter(new_rate)
     for piece in pieces:
         if not piece.size:  # FFmpeg has no empty frames
             continue
@@ -156,9 +175,9 @@ def check_rate(rate: int) -> None:
         raise InputError(f"a sample rate of {rate} Hz is not plausible; give a whole number such as 16000 or 44100")
 
 
-def measure_audio(path: str | PathLike[str]) -> AudioInfo:
+def measure_audio(file: AudioFile, name: str | None = None) -> AudioInfo:
     """Decodes the whole file, in constant memory, so that damage anywhere in it raises `InputError`."""
-    with open_track(path) as track:
+    with open_track(file, name) as track:
         converter = av.AudioResampler(format="s16", threads=1)
         digest = hashlib.sha256()
         samples = 0

@@ -9,6 +9,23 @@ MIN_SAMPLES = SAMPLE_RATE // 10  # no word is shorter
 Channel = int | tuple[int, ...] | None  # one, the mean of several, or the mean of all
 
 
+class ByteRange(NamedTuple):
+    """Where an audio file lies within a shard."""
+
+    offset: int
+    size: int
+    checksum: int | None = None  # CRC-32
+
+
+class ParquetCell(NamedTuple):
+    """Where an audio file lies within a compressed Parquet file."""
+
+    column: str
+    row_group: int
+    row: int
+    checksum: int | None = None  # CRC-32
+
+
 class Utterance(NamedTuple):
     """One transcribed clip: `duration` seconds of the file `audio`, from `start`, or all of it if that is None."""
 
@@ -19,6 +36,8 @@ class Utterance(NamedTuple):
     start: float | None = None
     speaker: str | None = None
     channel: Channel = None
+    member: ByteRange | ParquetCell | None = None  # if `audio` is a shard, the file within it
+    cut: str | None = None  # a mixed or transformed Lhotse cut as JSON; `audio` is then its first file
 
 
 class Token(NamedTuple):

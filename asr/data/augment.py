@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from asr.audio.reading import Samples, read_audio
+from asr.audio.reading import Samples, read_utterance
 from asr.core.devices import upload
 from asr.core.records import SAMPLE_RATE, Utterance
 
@@ -30,7 +30,7 @@ class WaveformAugment:
             source = self.noises[int(rng.integers(len(self.noises)))]
             seconds = len(clip) / SAMPLE_RATE
             start = (source.start or 0.0) + rng.uniform(0, max(source.duration - seconds, 0))
-            noise = read_audio(source.audio, start=start, duration=min(seconds, source.duration))
+            noise = read_utterance(source._replace(start=start, duration=min(seconds, source.duration)))
             noise = np.resize(noise, len(clip))  # a short noise repeats
             if noise_power := float(np.square(noise).mean()):
                 ratio = (

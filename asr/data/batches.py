@@ -7,6 +7,7 @@ A batch of the plan is either one device's, or a whole optimiser step's, which t
 the second case every step has the same utterances on any number of devices.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,9 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asr.core.records import Utterance
+from asr.data.budgets import cut_into_batches
+from asr.data.index import Storage
+from asr.data.selection import Selection
+from asr.data.shuffling import Draw, Pools
 
 DEMANDING_BATCHES = 3  # at most this many lead the first epoch: one for each way in which memory grows
 JITTER = 0.05  # lengths within about this ratio of one another mix freely into batches
+RANKS_PER_MACHINE = 8
 
 
 @dataclass(frozen=True)
@@ -42,33 +48,71 @@ class BatchOrder(NamedTuple):
     speeds: list[float]
     seed: int  # for augmentation and dropout
     weight: float  # multiplies the batch's summed loss; 0 for a filler
+    read_ahead: bool = False  # whether this machine will soon want what lies around these utterances in their shards
+
+
+class _PoolPlan(NamedTuple):
+    """A pool's utterances in order of length, and its batches in random order."""
+
+    rows: NDArray[np.int64]
+    speeds: NDArray[np.float64]
+    # For each batch:
+    ends: NDArray[np.int64]
+    clips: NDArray[np.int64]
+    longest: NDArray[np.float64]
+    most_tokens: NDArray[np.int64]
 
 
 class EpochPlan:
+    """It keeps one number for each batch. A pool's batches are worked out again when their turn comes."""
+
     def __init__(
         self,
         utterances: Sequence[Utterance],
-        durations: NDArray[np.float64],
-        tokens: NDArray[np.int64],
+        durations: NDArray[np.floating],
+        tokens: NDArray[np.integer],
         batching: Batching,
         epoch: int,
+        draws: Sequence[Draw] = (),
+        storage: Storage = Storage.FILES,
     ) -> None:
+        """Without `draws`, the epoch has each utterance once."""
         self._utterances = utterances
+        self._durations = durations
         self._tokens = tokens
         self._batching = batching
         self._key = batching.seed, epoch
-        rng = np.random.default_rng(self._key)
-        self._speeds = rng.choice(batching.speeds, len(durations))
-        seconds = durations / self._speeds
-        order = np.argsort(seconds * rng.uniform(1 - JITTER, 1 + JITTER, len(seconds)), kind="stable")
-        batches = np.split(order, list(_boundaries(seconds[order].tolist(), tokens[order].tolist(), batching)))
-        self.batches = [batches[index] for index in rng.permutation(len(batches))]
-        if epoch == 0:  # a run that will not fit in memory should fail in its first steps
-            self.batches = _most_demanding_first(self.batches, seconds, tokens)
+        draws = draws or [Draw(range(len(durations)), len(durations))]
+        batch_rows = batching.seconds / float(durations.mean(dtype=np.float64))
+        self._pools = Pools(draws, storage, batch_rows, batching.seed, epoch)
+        self._recent: dict[int, _PoolPlan] = {}
 
-    def most_tokens(self) -> int:
-        """The labels of the batch that has most, padding included."""
-        return max(len(batch) * int(self._tokens[batch].max()) for batch in self.batches)
+        plans = map(self._plan, range(len(self._pools)))
+        shapes = [(plan.clips, plan.longest, plan.most_tokens) for plan in plans]
+        counts = np.array([len(clips) for clips, _, _ in shapes])
+        self._first_batches = np.cumsum(counts) - counts  # of each pool, when all batches are numbered pool by pool
+        self._numbers = _lane_by_lane(counts, self._pools.lanes)  # of the batch at each position
+        clips, longest, most_tokens = (np.concatenate(column)[self._numbers] for column in zip(*shapes, strict=True))
+        self.most_clips = int(clips.max())
+        self.most_tokens = int((clips * most_tokens).max())  # of any batch, padding included
+        if epoch == 0:  # a run that will not fit in memory should fail in its first steps
+            worst = _most_demanding(clips, longest, most_tokens + 1)
+            self._numbers = np.concatenate([self._numbers[worst], np.delete(self._numbers, worst)])
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def shorten(self, positions: int) -> None:
+        self._numbers = self._numbers[:positions]
+
+    def batch(self, position: int) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """Its utterances' places, and their speeds."""
+        number = self._numbers[position]
+        pool = int(self._first_batches.searchsorted(number, "right")) - 1
+        plan = self._plan(pool)
+        within = number - self._first_batches[pool]
+        own = slice(plan.ends[within] - plan.clips[within], plan.ends[within])
+        return plan.rows[own], plan.speeds[own]
 
     def orders(self, consumed: int, rank: int, ranks: int, accumulate: int) -> Iterator[BatchOrder]:
         """One rank's batches after the first `consumed`, `accumulate` for each step.
@@ -77,44 +121,65 @@ class EpochPlan:
         one more for each utterance. A slot for which a step has nothing left gets a filler of weight 0.
         """
         slots = ranks * accumulate
+        whole_steps = self._batching.whole_steps
         taken = self._batching.batches_per_step(slots)
-        for first in range(consumed, len(self.batches), taken):
-            parts = self.batches[first : first + taken]
-            if self._batching.whole_steps:
-                parts = [parts[0][slot::slots] for slot in range(min(slots, len(parts[0])))]
-            weight = slots / sum(int(self._tokens[part].sum()) + len(part) for part in parts)
+        ranks_per_lane = ranks if whole_steps else ranks // math.gcd(ranks, self._pools.lanes)
+        for first in range(consumed, len(self), taken):
+            parts = [self.batch(position) for position in range(first, min(first + taken, len(self)))]
+            if whole_steps:
+                ((rows, speeds),) = parts
+                parts = [(rows[slot::slots], speeds[slot::slots]) for slot in range(min(slots, len(rows)))]
+            weight = slots / sum(int(self._tokens[rows].sum()) + len(rows) for rows, _ in parts)
             for slot in range(rank, slots, ranks):
                 is_filler = slot >= len(parts)
-                part = parts[0][:1] if is_filler else parts[slot]
-                place = (first, slot) if self._batching.whole_steps else (first + slot,)
+                rows, speeds = (column[:1] for column in parts[0]) if is_filler else parts[slot]
+                place = (first, slot) if whole_steps else (first + slot,)
                 yield BatchOrder(
-                    utterances=[self._utterances[index] for index in part],
-                    speeds=self._speeds[part].tolist(),
+                    utterances=self._take(rows),
+                    speeds=speeds.tolist(),
                     seed=int(np.random.SeedSequence([*self._key, *place]).generate_state(1)[0]),
                     weight=0.0 if is_filler else weight,
+                    read_ahead=ranks_per_lane <= RANKS_PER_MACHINE,  # or many machines would fetch the same bytes
                 )
 
+    def _take(self, rows: NDArray[np.integer]) -> list[Utterance]:
+        if isinstance(self._utterances, Selection):
+            return self._utterances.take(rows)
+        return [self._utterances[row] for row in rows]
 
-def _most_demanding_first(batches: list[np.ndarray], seconds: np.ndarray, tokens: np.ndarray) -> list[np.ndarray]:
-    """Those with the largest lattice, attention and activations, and then the others in their order."""
-    clips = np.array([len(batch) for batch in batches])
-    longest = np.array([seconds[batch].max() for batch in batches])
-    labels = np.array([tokens[batch].max() + 1 for batch in batches])
-    costs = clips * longest * labels, clips * longest * longest, clips * longest
-    worst = sorted({int(np.argmax(cost)) for cost in costs})
-    return [batches[index] for index in worst] + [batch for index, batch in enumerate(batches) if index not in worst]
+    def _plan(self, pool: int) -> _PoolPlan:
+        if pool not in self._recent:
+            if len(self._recent) > 2 * self._pools.lanes:
+                del self._recent[next(iter(self._recent))]
+            self._recent[pool] = self._shuffle(pool)
+        return self._recent[pool]
+
+    def _shuffle(self, pool: int) -> _PoolPlan:
+        batching = self._batching
+        rng = np.random.default_rng((*self._key, pool))
+        rows = self._pools.rows(pool)
+        speeds = rng.choice(np.array(batching.speeds, float), len(rows))
+        seconds = self._durations[rows] / speeds
+        order = np.argsort(seconds * rng.uniform(1 - JITTER, 1 + JITTER, len(rows)))
+        rows = rows[order]
+        tokens = self._tokens[rows].astype(np.int64)
+        clips, longest, most = cut_into_batches(seconds[order], tokens, float(batching.seconds), float(batching.tokens))
+        shuffled = rng.permutation(len(clips))
+        return _PoolPlan(
+            rows, speeds[order], clips.cumsum()[shuffled], clips[shuffled], longest[shuffled], most[shuffled]
+        )
 
 
-def _boundaries(seconds: list[float], tokens: list[int], batching: Batching) -> Iterator[int]:
-    size = 0
-    longest = 0.0
-    most = 0
-    for index, (length, count) in enumerate(zip(seconds, tokens, strict=True)):
-        size = size + 1
-        longest = max(longest, length)
-        most = max(most, count)
-        if size > 1 and (size * longest > batching.seconds or size * most > batching.tokens):
-            yield index
-            size = 1
-            longest = length
-            most = count
+def _lane_by_lane(counts: NDArray[np.int64], lanes: int) -> NDArray[np.int64]:
+    """The numbers of all batches, taking the next of each lane in turn. `counts` are the pools' batches."""
+    by_lane = counts.reshape(-1, lanes)
+    before_in_lane = (by_lane.cumsum(0) - by_lane).ravel()
+    before_in_all = counts.cumsum() - counts
+    place_in_lane = np.arange(counts.sum()) + np.repeat(before_in_lane - before_in_all, counts)
+    return np.argsort(place_in_lane * lanes + np.repeat(np.arange(len(counts)) % lanes, counts))
+
+
+def _most_demanding(clips: np.ndarray, longest: np.ndarray, labels: np.ndarray) -> list[int]:
+    """The positions of the batches with the largest lattice, attention and activations."""
+    activations = clips * longest
+    return sorted({int(np.argmax(activations * factor)) for factor in (labels, longest, 1)})

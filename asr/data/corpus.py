@@ -1,21 +1,24 @@
-"""A prepared data folder: `corpus.json`, and one Lhotse cut manifest `SPLIT.cuts.jsonl.gz` per split."""
+"""A prepared data folder: `corpus.json`, and an index `SPLIT.arrow` for each split."""
 
-import gzip
 import json
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from asr.core.errors import InputError
 from asr.core.files import check_version, read_text, require_folder
-from asr.core.records import Channel, Utterance
+from asr.core.records import Utterance
+from asr.data.audio_root import LANDMARKS, AudioRoot
+from asr.data.cuts import read_cuts
+from asr.data.index import BATCH_ROWS, SCHEMA, Index, Storage, Summary, as_batch, below, common_folder
 from asr.data.splits import check_split_name
 
-FORMAT_VERSION = 1
-INDEX = "corpus.json"
-DIGEST = "samples_digest"  # a cut's custom field: it names the recording by what is in it
+FORMAT_VERSION = 2
+CONTENTS = "corpus.json"
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class SplitInfo:
     named_by_user: bool = False  # with --split
     shared: dict[str, Shared] | None = None  # by the other split's name; None if that was not looked for
     labelled_by: str | None = None  # the model that wrote the transcripts, if people did not
+    audio_root: AudioRoot | None = None  # None in format 1, where the split is its Lhotse manifest
 
     @property
     def partial(self) -> bool:
@@ -48,27 +52,34 @@ class SplitInfo:
         return f", model-labelled by {self.labelled_by}" if self.labelled_by else ""
 
 
+def index_path(folder: Path, split: str) -> Path:
+    return folder / f"{split}.arrow"
+
+
 def manifest_path(folder: Path, split: str) -> Path:
     return folder / f"{split}.cuts.jsonl.gz"
 
 
-def index_contents(kind: str, splits: Mapping[str, SplitInfo]) -> dict[str, Any]:
+def contents(kind: str, splits: Mapping[str, SplitInfo]) -> dict[str, Any]:
+    """What `corpus.json` holds."""
     return {"format_version": FORMAT_VERSION, "kind": kind, "splits": {k: asdict(v) for k, v in splits.items()}}
 
 
 class Corpus:
     def __init__(self, folder: Path) -> None:
         self.folder = require_folder(folder)
-        index = folder / INDEX
-        if not index.is_file():
-            raise InputError(f"{folder} holds no prepared data ({INDEX} is missing); run `asr prepare` first")
+        self._indexes: dict[str, Index] = {}
+        path = folder / CONTENTS
+        if not path.is_file():
+            raise InputError(f"{folder} holds no prepared data ({CONTENTS} is missing); run `asr prepare` first")
         try:
-            stored = json.loads(read_text(index))
-            check_version(stored, FORMAT_VERSION, index)
+            stored = json.loads(read_text(path))
+            if not (isinstance(stored, dict) and stored.get("format_version") == 1):  # which only lacks some fields
+                check_version(stored, FORMAT_VERSION, path)
             self.kind: str = stored["kind"]
             self.splits = {name: _split_info(name, fields) for name, fields in stored["splits"].items()}
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError, RecursionError) as error:
-            raise InputError(f"{index} is damaged ({error}); run `asr prepare` into a new folder") from None
+            raise InputError(f"{path} is damaged ({error}); run `asr prepare` into a new folder") from None
 
     @property
     def labelled_by(self) -> str | None:
@@ -81,38 +92,46 @@ class Corpus:
             raise InputError(f"{self.folder} has no split {', '.join(missing)}; it has {', '.join(self.splits)}")
 
     def read(self, split: str) -> list[Utterance]:
-        return [utterance for utterance, _ in self.read_with_digests(split)]
+        return list(self.index(split))
 
-    def read_with_digests(self, split: str) -> Iterator[tuple[Utterance, str | None]]:
-        """Each utterance, and the digest of its recording's samples if one was stored."""
+    def index(self, split: str) -> Index:
         self.require(split)
-        return read_manifest(manifest_path(self.folder, split))
+        if split not in self._indexes:
+            root = self.splits[split].audio_root
+            path = self.stored_path(split)
+            self._indexes[split] = Index.open(path, root.find(self.folder)) if root else _index_of_format_1(path)
+        return self._indexes[split]
+
+    def stored_path(self, split: str) -> Path:
+        """The file that the split is read from."""
+        return (index_path if self.splits[split].audio_root else manifest_path)(self.folder, split)
 
 
-def read_manifest(path: Path) -> Iterator[tuple[Utterance, str | None]]:
-    """Reads it as JSON, which is several times faster than building Lhotse's objects."""
-    try:
-        with gzip.open(path, "rt", encoding="utf-8") as lines:
-            for cut in map(json.loads, lines):
-                yield _utterance(cut), cut["custom"].get(DIGEST) if "custom" in cut else None
-    except (EOFError, gzip.BadGzipFile, zlib.error, ValueError, LookupError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({error}); delete it and run `asr prepare` again") from None
+def _index_of_format_1(manifest: Path) -> Index:
+    """It is built in memory, and the folder stays as it is."""
+    rows = read_cuts(manifest)
+    batches = []
+    alphabet = set[str]()
+    paths = []
+    while some := list(islice(rows, BATCH_ROWS)):
+        try:
+            batches.append(as_batch(some))
+        except (pa.ArrowException, AttributeError) as error:
+            raise InputError(f"{manifest} is damaged ({error}); delete it and run `asr prepare` again") from None
+        alphabet.update("".join(row.utterance.text for row in some))
+        files = sorted(row.utterance.audio for row in some)
+        paths += [*files[:: len(files) // LANDMARKS + 1], files[-1]]
+    root = common_folder(paths)
+    table = pa.Table.from_batches([below(root, batch) for batch in batches], SCHEMA)
+    landmarks = dict.fromkeys(path.removeprefix(root) for path in paths[:LANDMARKS])
+    summary = Summary("".join(sorted(alphabet)), Storage.FILES, digest=None)
+    return Index(table, AudioRoot(root, None, landmarks).find(manifest.parent), summary)
 
 
 def _split_info(name: str, fields: dict[str, Any]) -> SplitInfo:
     check_split_name(name)
     if fields.get("shared"):
         fields = fields | {"shared": {other: Shared(**found) for other, found in fields["shared"].items()}}
+    if fields.get("audio_root"):
+        fields = fields | {"audio_root": AudioRoot(**fields["audio_root"])}
     return SplitInfo(**fields)
-
-
-def _utterance(cut: dict) -> Utterance:
-    recording = cut["recording"]
-    supervision = cut["supervisions"][0]
-    start = None if cut["start"] == 0 and cut["duration"] == recording["duration"] else cut["start"]
-    audio = recording["sources"][0]
-    channel: Channel = cut["channel"]
-    if cut["type"] != "MonoCut":
-        channel = None if cut["channel"] == audio["channels"] else tuple(cut["channel"])
-    speaker = supervision.get("speaker")
-    return Utterance(cut["id"], audio["source"], supervision["text"], cut["duration"], start, speaker, channel)

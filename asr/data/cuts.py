@@ -1,112 +1,86 @@
-"""Check utterances against their audio, and make Lhotse cuts of the good ones."""
+"""Lhotse's cut manifests, as plain JSON. That is several times faster than building Lhotse's objects."""
 
-import math
-import multiprocessing
-import os
-import unicodedata
-from collections.abc import Iterator
+import gzip
+import json
+import zlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
-from lhotse import AudioSource, MonoCut, MultiCut, Recording, SupervisionSegment
-
-from asr.audio.container import CUT_SHORT
-from asr.audio.reading import AudioInfo, measure_audio
 from asr.core.errors import InputError
-from asr.core.progress_bar import progress_bar
-from asr.core.records import Utterance
-from asr.data.corpus import DIGEST
-from asr.data.sources import Rejected, Source
+from asr.core.records import Channel, Utterance
+from asr.data.index import Row
 
-Cut: TypeAlias = MonoCut | MultiCut
-
-MIN_SECONDS = 0.02
-SEGMENT_TOLERANCE = 0.5  # seconds by which a segment may pass the end of its recording
-MANIFEST_ROUNDING, TABLE_ROUNDING = 0.01, 1.0  # seconds by which a whole file's stated duration may fall short
-FILES_PER_PROCESS = 200
+DIGEST = "samples_digest"  # a cut's custom field
 
 
-def make_cuts(source: Source) -> tuple[dict[str, list[Cut]], list[Rejected]]:
-    """The cuts of each split that has any, and every row that was left out."""
-    files = list(dict.fromkeys(utterance.audio for listed in source.splits.values() for utterance in listed))
-    measured = dict(zip(files, _measure_all(files), strict=True))
-    splits = {}
-    rejected = list(source.rejected)
-    for split, listed in source.splits.items():
-        cuts: dict[str, Cut] = {}
-        for utterance in listed:
-            try:
-                if utterance.id in cuts:
-                    raise InputError("an earlier utterance has the same id")
-                cuts[utterance.id] = _cut(utterance, measured[utterance.audio], source.durations_cut)
-            except InputError as error:
-                rejected.append(Rejected(split, utterance.id, str(error)))
-        if cuts:
-            splits[split] = list(cuts.values())
-    return splits, rejected
-
-
-def _measure_all(files: list[str]) -> Iterator[AudioInfo | InputError]:
-    processes = min(len(files) // FILES_PER_PROCESS + 1, multiprocessing.cpu_count())
-    with multiprocessing.Pool(processes) as pool:
-        yield from progress_bar(pool.imap(_measure, files, 16), "checking audio", total=len(files), unit="file")
-
-
-def _measure(path: str) -> AudioInfo | InputError:
-    absolute = str(Path(path).absolute())
-    if absolute != absolute.encode(errors="replace").decode():
-        return InputError(f"the path {absolute!a} is not UTF-8, so a manifest cannot hold it")
-    if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 (Path raises on a long name)
-        return InputError(f"{path} is not a plain file")  # opening a pipe would wait for ever
-    try:
-        return measure_audio(path)
-    except InputError as error:
-        return error
-
-
-def _cut(utterance: Utterance, info: AudioInfo | InputError, durations_cut: bool) -> Cut:
-    if isinstance(info, InputError):
-        raise info
-    length = info.samples / max(info.rate, 1)  # an empty file may have no rate
-    if utterance.start is None and 0 < utterance.duration < length - MANIFEST_ROUNDING:
-        if durations_cut:
-            utterance = utterance._replace(start=0.0)
-        elif utterance.duration < length - TABLE_ROUNDING:
-            raise InputError(
-                f"its duration is {utterance.duration:g} s of the {length:g} s of {utterance.audio}; give it a start"
-            )
-    start, duration = _stretch(utterance, length, info.cut_short)
-
-    channels = list(range(info.channels))
-    wanted = [utterance.channel] if isinstance(utterance.channel, int) else list(utterance.channel or channels)
-    if missing := set(wanted) - set(channels):
-        raise InputError(f"{utterance.audio} has no channel {min(missing)}, counting from 0")
-    channel = wanted[0] if len(wanted) == 1 else wanted
-
-    audio = AudioSource("file", channels, str(Path(utterance.audio).absolute()))
+def as_cut(row: Row) -> dict[str, Any]:
+    """A cut with one supervision. If its audio lies in a shard, its recording is Shar's placeholder."""
+    utterance = row.utterance
+    channels = list(range(row.channels))
+    channel = channels if utterance.channel is None else utterance.channel
     name = utterance.id if utterance.start is None else Path(utterance.audio).stem
-    recording = Recording(name, [audio], info.rate, info.samples, length)
-    text = " ".join(unicodedata.normalize("NFC", utterance.text).split())
-    supervision = SupervisionSegment(utterance.id, name, 0.0, duration, channel, text, speaker=utterance.speaker)
-    kind = MonoCut if len(wanted) == 1 else MultiCut
-    return kind(
-        utterance.id, start, duration, channel, [supervision], recording=recording, custom={DIGEST: info.digest}
+    source = {"type": "shar", "source": ""} if utterance.member else {"type": "file", "source": utterance.audio}
+    supervision = {
+        "id": utterance.id,
+        "recording_id": name,
+        "start": 0.0,
+        "duration": utterance.duration,
+        "channel": channel,
+        "text": utterance.text,
+    }
+    if utterance.speaker is not None:
+        supervision["speaker"] = utterance.speaker
+    recording = {
+        "id": name,
+        "sources": [source | {"channels": channels}],
+        "sampling_rate": row.rate,
+        "num_samples": row.samples,
+        "duration": row.samples / row.rate,
+        "channel_ids": channels,
+    }
+    return {
+        "id": utterance.id,
+        "start": utterance.start or 0.0,
+        "duration": utterance.duration,
+        "channel": channel,
+        "supervisions": [supervision],
+        "recording": recording,
+        "custom": {DIGEST: f"{row.digest:016x}"},
+        "type": "MonoCut" if isinstance(channel, int) else "MultiCut",
+    }
+
+
+def write_cuts(path: Path, rows: Iterable[Row]) -> None:
+    with path.open("wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) as packed:
+        for row in rows:
+            packed.write(json.dumps(as_cut(row), ensure_ascii=False).encode() + b"\n")
+
+
+def read_cuts(path: Path) -> Iterator[Row]:
+    """A split of format 1."""
+    try:
+        with gzip.open(path, "rt", encoding="utf-8") as lines:
+            yield from map(_row, map(json.loads, lines))
+    except (EOFError, gzip.BadGzipFile, zlib.error, ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}); delete it and run `asr prepare` again") from None
+
+
+def _row(cut: dict[str, Any]) -> Row:
+    recording = cut["recording"]
+    supervision = cut["supervisions"][0]
+    start = None if cut["start"] == 0 and cut["duration"] == recording["duration"] else cut["start"]
+    audio = recording["sources"][0]
+    channel: Channel = cut["channel"]
+    if cut["type"] != "MonoCut":
+        channel = None if cut["channel"] == audio["channels"] else tuple(cut["channel"])
+    speaker = supervision.get("speaker")
+    digest = cut.get("custom", {}).get(DIGEST)
+    return Row(
+        Utterance(cut["id"], audio["source"], supervision["text"], cut["duration"], start, speaker, channel),
+        rate=recording["sampling_rate"],
+        channels=len(audio["channels"]),
+        samples=recording["num_samples"],
+        digest=int(digest, 16) if digest else None,
+        digest_start=cut["start"],
     )
-
-
-def _stretch(utterance: Utterance, length: float, cut_short: bool) -> tuple[float, float]:
-    """Its start and duration within a recording of `length` seconds."""
-    start = 0.0
-    duration = length
-    if cut_short and (utterance.start is None or utterance.start + utterance.duration > length):
-        raise InputError(f"{utterance.audio} {CUT_SHORT.format(length)}")
-    if utterance.start is not None:
-        start = utterance.start
-        duration = min(utterance.duration, length - utterance.start)
-        if not 0 <= start <= length or math.inf > utterance.duration > duration + SEGMENT_TOLERANCE:
-            raise InputError(
-                f"{utterance.duration:g} s from {start:g} s lie outside the {length:g} s of {utterance.audio}"
-            )
-    if not duration >= MIN_SECONDS:
-        raise InputError(f"{utterance.audio} gives {max(duration, 0):g} s of audio")
-    return start, duration

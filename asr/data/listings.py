@@ -1,5 +1,6 @@
 """What every reader of users' own listings shares: a row becomes an utterance, or is set aside with its cause."""
 
+import json
 import math
 import os
 import re
@@ -8,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from asr.audio.lhotse_cuts import audio_sources
 from asr.core.errors import InputError
-from asr.core.records import Channel, Utterance
+from asr.core.records import ByteRange, Channel, ParquetCell, Utterance
 from asr.data.sources import Rejected, Source
 from asr.data.splits import SPLIT_NAMES
 
@@ -59,6 +61,8 @@ class Listing:
         speaker: object = None,
         channel: Channel = None,
         split: str | None = None,
+        member: ByteRange | ParquetCell | None = None,
+        cut: str | None = None,
     ) -> None:
         """With no `start` the utterance is the whole file. With a `start` and no `duration` it runs to the end."""
         if not (isinstance(audio, str) and audio.strip()) or "\0" in audio:
@@ -78,6 +82,8 @@ class Listing:
             start=start,
             speaker=None if speaker in (None, "") else str(speaker),
             channel=channel,
+            member=member,
+            cut=cut,
         )
         self.rows.append((split or self.split, utterance))
 
@@ -116,8 +122,17 @@ class Listing:
                 channel = "" if utterance.channel is None else f"-ch{utterance.channel}"
                 time = "" if utterance.start is None else f"-{utterance.start * 1000:08.0f}"
                 key = "_".join(name.split()) + channel + time
-            splits.setdefault(split, []).append(utterance._replace(id=key, audio=audio))
+            cut = utterance.cut and self._with_paths_from(Path(audio).parent, utterance.cut)
+            splits.setdefault(split, []).append(utterance._replace(id=key, audio=audio, cut=cut))
         return Source(splits, rejected=self.rejected, path=self.path)
+
+    def _with_paths_from(self, folder: Path, cut: str) -> str:
+        """So that the cut's files can move together."""
+        fields = json.loads(cut)
+        for source in audio_sources(fields):
+            file = Path(self.locate(source["source"]))
+            source["source"] = os.path.relpath(Path(os.path.realpath(file.parent), file.name), os.path.realpath(folder))
+        return json.dumps(fields)
 
 
 def _locate(base: Path, audio: str) -> str:

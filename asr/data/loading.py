@@ -9,10 +9,12 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from asr.audio.reading import read_utterance
+from asr.audio.shards import read_ahead
 from asr.core.errors import InputError
-from asr.core.records import SAMPLE_RATE
+from asr.core.records import SAMPLE_RATE, ByteRange
 from asr.data.augment import WaveformAugment
 from asr.data.batches import BatchOrder
+from asr.data.speed import change_speed
 from asr.text.tokenizer import Tokenizer
 
 MIN_SAMPLES = SAMPLE_RATE // 100  # one feature frame
@@ -43,9 +45,14 @@ class BatchReader(Dataset[Batch]):
         weights, unreadable, clips = [], [], []
         rng = np.random.default_rng(order.seed)
         labels = self.tokenizer.encode([utterance.text for utterance in order.utterances])
+        for utterance in order.utterances:
+            if order.read_ahead and isinstance(utterance.member, ByteRange):
+                read_ahead(utterance.audio, utterance.member)
         for row, (utterance, speed) in enumerate(zip(order.utterances, order.speeds, strict=True)):
             try:
-                samples = read_utterance(utterance, speed)
+                if self.tokenizer.unknown in labels[row]:
+                    raise InputError(f"the tokenizer lacks {' '.join(self.tokenizer.lacking([utterance.text]))}")
+                samples = change_speed(torch.from_numpy(read_utterance(utterance)), speed).numpy()
                 if len(samples) < MIN_SAMPLES:
                     raise InputError(f"{utterance.audio} holds no audio")
                 clip = torch.from_numpy(self.augment(samples, rng))

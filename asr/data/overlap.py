@@ -4,7 +4,6 @@ Two utterances share audio if they are overlapping stretches of one recording, w
 they have the same words and length and one sounds like a copy of the other, as after re-encoding or cutting out.
 """
 
-import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,11 +11,14 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from asr.audio.reading import Samples, read_audio
+from asr.audio.reading import Samples, read_utterance
 from asr.core.errors import InputError
 from asr.core.records import Channel, Utterance
 from asr.data.corpus import Corpus, Shared
+from asr.data.index import Index, Row, letters_of, short_hash
 from asr.data.splits import is_for_training
 
 MARGIN_SECONDS = 0.3  # neighbouring segments often share this much padding
@@ -33,25 +35,42 @@ SAME_SOUND = 0.4  # `likeness` is over 0.55 for a 24 kbit/s MP3 copy, and under 
 
 class Clip(NamedTuple):
     utterance: Utterance
-    recordings: tuple[str, ...]  # its file's path and, if known, the digest of that file's samples
+    digest: int | None
+    start: float
     letters: str
 
     @classmethod
-    def of(cls, utterance: Utterance, digest: str | None) -> "Clip":
-        recordings = (utterance.audio, digest) if digest else (utterance.audio,)
-        return cls(utterance, recordings, re.sub(r"[\W_]+", "", utterance.text.casefold()))
+    def of(cls, row: Row) -> "Clip":
+        return cls(row.utterance, row.digest, row.digest_start, letters_of(row.utterance.text))
 
     @property
-    def start(self) -> float:
-        return self.utterance.start or 0.0
+    def recordings(self) -> list[str | int]:
+        """What its recording is known by: the digest of its samples, and its path if it has a file to itself."""
+        names: list[str | int] = [] if self.utterance.member or self.utterance.cut else [self.utterance.audio]
+        return names if self.digest is None else [*names, self.digest]
 
     @property
     def end(self) -> float:
         return self.start + self.utterance.duration
 
 
-def read_clips(corpus: Corpus, split: str) -> list[Clip]:
-    return [Clip.of(utterance, digest) for utterance, digest in corpus.read_with_digests(split)]
+def _all_clips(index: Index) -> list[Clip]:
+    return [Clip.of(row) for batch in index.scan() for row in index.rows_in(batch)]
+
+
+def _clips_like(others: Sequence[Clip], index: Index) -> list[Clip]:
+    """Those with the recording or the words of one of `others`. No other row becomes a Python object."""
+    digests = pa.array({clip.digest for clip in others}, pa.uint64())
+    letters = pa.array({short_hash(clip.letters) for clip in others}, pa.uint64())
+    paths = pa.array({clip.utterance.audio.removeprefix(index.root) for clip in others}, pa.large_string())
+    clips = []
+    for batch in index.scan():
+        is_like = pc.or_(pc.is_in(batch["digest"], digests), pc.is_in(batch["letters"], letters))
+        if digests.null_count or batch["digest"].null_count:
+            is_like = pc.or_(is_like, pc.is_in(batch["audio"], paths))
+        if pc.any(is_like).as_py():
+            clips += map(Clip.of, index.rows_in(batch.filter(is_like)))
+    return clips
 
 
 def overlap_warning(corpus: Corpus, train: Sequence[str], split: str, trained_on: Corpus | None = None) -> str | None:
@@ -66,10 +85,9 @@ def overlap_warning(corpus: Corpus, train: Sequence[str], split: str, trained_on
         stored = corpus.splits[split].shared
         if stored is not None:
             return _sentence(corpus, split, {name: stored[name] for name in train if name in stored})
-    clips = read_clips(corpus, split) if train else []
     found = {}
     for name in train:
-        if pairs := shared_audio(clips, read_clips(trained_on, name)):
+        if pairs := shared_audio(corpus.index(split), trained_on.index(name)):
             found[name if trained_on is corpus else f"{name} of {trained_on.folder}"] = summarise(pairs)
     return _sentence(corpus, split, found)
 
@@ -87,7 +105,7 @@ def summarise(pairs: Mapping[str, str]) -> Shared:
     return Shared(utterances=len(pairs), examples=", ".join(examples))
 
 
-def find_overlaps(splits: Mapping[str, Sequence[Clip]]) -> dict[str, dict[str, dict[str, str]]]:
+def find_overlaps(splits: Mapping[str, Index]) -> dict[str, dict[str, dict[str, str]]]:
     """For each split that is not named for training, its `shared_audio` with each other split that has some."""
     overlaps = {}
     for split in (split for split in splits if not is_for_training(split)):
@@ -96,10 +114,16 @@ def find_overlaps(splits: Mapping[str, Sequence[Clip]]) -> dict[str, dict[str, d
     return overlaps
 
 
-def shared_audio(clips: Sequence[Clip], others: Sequence[Clip]) -> dict[str, str]:
-    """The id of each of `clips` that shares audio with one of `others`, and that one's id."""
+def shared_audio(index: Index, other_index: Index) -> dict[str, str]:
+    """The id of each utterance of `index` that shares audio with one of `other_index`, and that one's id."""
+    if len(index) <= len(other_index):
+        clips = _all_clips(index)
+        others = _clips_like(clips, other_index)
+    else:
+        others = _all_clips(other_index)
+        clips = _clips_like(others, index)
     recordings = {recording for clip in clips for recording in clip.recordings}
-    texts = {clip.letters for clip in clips if clip.letters} if len(clips) <= MAX_COMPARED_SPLIT else set()
+    texts = {clip.letters for clip in clips if clip.letters} if len(index) <= MAX_COMPARED_SPLIT else set()
     by_recording = defaultdict(list)
     by_text = defaultdict(list)
     for other in others:
@@ -165,7 +189,7 @@ def _opening(utterance: Utterance) -> Samples:
     """Audio that has gone since it was prepared is like no other."""
     duration = min(utterance.duration, MAX_COMPARED_SECONDS)
     try:
-        return read_audio(utterance.audio, COMPARED_RATE, utterance.start or 0.0, duration, utterance.channel)
+        return read_utterance(utterance._replace(start=utterance.start or 0.0, duration=duration), COMPARED_RATE)
     except InputError:
         return np.zeros(1, np.float32)
 

@@ -5,7 +5,7 @@ import re
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path
@@ -46,6 +46,13 @@ class Rejected(NamedTuple):
         return " ".join(f"{self.split} {self.where}: {self.cause}".splitlines())
 
 
+class Shard(NamedTuple):
+    """Rows that are listed only when their turn comes, since a large corpus's would not fit in memory together."""
+
+    files: tuple[Path, ...]  # all that `read` opens
+    read: Callable[[], "Source"]
+
+
 @dataclass
 class Source:
     splits: dict[str, list[Utterance]]
@@ -54,6 +61,12 @@ class Source:
     path: Path | None = None  # the table, manifest or folder that was read
     durations_cut: bool = False  # whether a duration with no start means the file's first seconds
     labelled_by: str | None = None  # the model that wrote the transcripts, if people did not
+    shards: dict[str, list[Shard]] = field(default_factory=dict)  # by split, in place of `splits`
+
+    @property
+    def names(self) -> list[str]:
+        """Of its splits."""
+        return list(dict.fromkeys([*self.splits, *self.shards]))
 
 
 def download_librispeech(target: Path, splits: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """The progress bar, `metrics.csv`, and the metrics for loggers and callbacks."""
 
 import csv
+import io
 import logging
 import sys
 import time
@@ -37,6 +38,7 @@ class Reporter(lightning.Callback):
         self.validator = validator
         self.folder = folder
         self.resources = ExitStack()
+        self.columns = COLUMNS
         self.shown: dict[str, str] = {}  # beside the bar
 
     def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
@@ -91,11 +93,17 @@ class Reporter(lightning.Callback):
     def _rewind_metrics(self, step: int) -> float:
         """Drop the rows past `step`, and any that a kill cut short. Returns the earlier launches' training seconds."""
         path = self.folder / METRICS
-        whole_lines = read_text(path).split("\n")[1:-1] if path.exists() else []
-        rows = [line.split(",") for line in whole_lines]
-        rows = [row + [""] * (len(COLUMNS) - len(row)) for row in rows if int(row[0]) <= step]
-        write_text(path, "".join(",".join(row) + "\n" for row in [COLUMNS, *rows]))
-        return float(rows[-1][COLUMNS.index("training_seconds")] or 0) if rows else 0.0
+        whole_lines = read_text(path).split("\n")[:-1] if path.exists() else []
+        earlier = csv.DictReader(whole_lines)
+        rows = [row for row in earlier if int(row["step"]) <= step]
+        self.columns = [*COLUMNS, *(earlier.fieldnames or ()), *self.validator.metrics_by_folder.values()]
+        self.columns = list(dict.fromkeys(self.columns))
+        text = io.StringIO()
+        table = csv.DictWriter(text, self.columns, extrasaction="ignore", lineterminator="\n")
+        table.writeheader()
+        table.writerows(rows)
+        write_text(path, text.getvalue())
+        return float(rows[-1].get("training_seconds") or 0) if rows else 0.0
 
     def _take_training_metrics(self, module: TransducerModule) -> dict[str, float]:
         shares = from_all_ranks({name: float(value) for name, value in module.sums.items()})
@@ -117,7 +125,7 @@ class Reporter(lightning.Callback):
         epoch = progress.epoch + progress.consumed / progress.batches
         row = {"epoch": epoch, "training_seconds": self._clock() - self.began} | metrics
         with self._naming_the_folder(), (self.folder / METRICS).open("a") as file:
-            table = csv.DictWriter(file, COLUMNS, lineterminator="\n")
+            table = csv.DictWriter(file, self.columns, lineterminator="\n")
             table.writerow({"step": progress.step} | {name: f"{value:.6g}" for name, value in row.items()})
             self.board.add(metrics, progress.step)
             for logger in trainer.loggers:

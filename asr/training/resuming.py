@@ -65,7 +65,9 @@ def restore_settings(config: DictConfig, checkpoint: Checkpoint, given: Collecti
 
 def batching_has_changed(checkpoint: Checkpoint, data: Data) -> bool:
     """Whether an epoch's batches are no longer those that the checkpoint was counting."""
-    names = ["speeds", "step_seconds"] + ([] if data.step_seconds else ["batch_seconds", "batch_tokens"])
+    names = ["speeds", "step_seconds", "weights", "temperature"] + (
+        [] if data.step_seconds else ["batch_seconds", "batch_tokens"]
+    )
     return any(checkpoint.config["data"].get(name) != getattr(data, name) for name in names)
 
 
@@ -74,7 +76,9 @@ def refuse_changes(checkpoint: Checkpoint, settings: Train, corpus: dict[str, An
     before = dict(flatten(checkpoint.config | {"corpus": checkpoint.corpus}))
     now = dict(flatten(plain(settings) | {"corpus": corpus}))
     fixed = FIXED + RECIPE if finished else FIXED
-    free = ANY_TIME + BATCH_SIZES if settings.data.step_seconds else ANY_TIME
+    free: tuple[str, ...] = ANY_TIME + BATCH_SIZES if settings.data.step_seconds else ANY_TIME
+    if "corpus.audio_segments" in before and "audio_segments" not in corpus:
+        free += ("corpus.sha256", "corpus.audio_segments")  # a large corpus of format 1 has been prepared again
     changes = []
     for key in before | now:
         is_later_key = key not in before and not key.startswith("model.")

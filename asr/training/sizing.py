@@ -26,8 +26,8 @@ def size_batches(settings: schema.Train, training_set: TrainingSet, trainer: lig
         if seconds == "auto":
             seconds = _fitting_batch(settings, training_set, trainer).seconds_of_a_split_step
         plan = training_set.plan(0)
-        parts = max(data.step_seconds / seconds, plan.most_tokens() / data.batch_tokens)
-        parts = min(parts, max(map(len, plan.batches)))  # no part is smaller than one utterance
+        parts = max(data.step_seconds / seconds, plan.most_tokens / data.batch_tokens)
+        parts = min(parts, plan.most_clips)  # no part is smaller than one utterance
         trainer.accumulate_grad_batches = max(math.ceil(parts / ranks), trainer.accumulate_grad_batches)
     elif data.batch_seconds == "auto":
         fitting = _fitting_batch(settings, training_set, trainer)

@@ -1,13 +1,10 @@
 """A run's data: the checked training utterances, their tokenizer, and each epoch's batches."""
 
-import hashlib
 import logging
 import math
-import os
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterator
+from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,66 +12,51 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from asr.audio.reading import read_utterance
-from asr.core.errors import InputError, name_some
-from asr.core.records import Utterance
+from asr.core.errors import InputError
 from asr.data.augment import WaveformAugment
 from asr.data.batch_source import Share
 from asr.data.batches import Batching, BatchOrder, EpochPlan
 from asr.data.corpus import Corpus
 from asr.data.loading import BatchReader
+from asr.data.selection import Selection
+from asr.data.shuffling import Draw
 from asr.models import LogMel
 from asr.settings import schema
 from asr.text.tokenizer import Tokenizer
+from asr.training import corpora
+from asr.training.corpora import read_splits
+from asr.training.label_counts import LabelCounts, cannot_be_spelt, count_labels, estimate_labels
 
 log = logging.getLogger(__name__)
 
 STATISTICS_UTTERANCES = 200
-ENCODE_CHUNK = 20_000
-NEW_TOKENIZER_HINT = "finetune.new_tokenizer=true trains one"
+TOKENIZER_UTTERANCES = 20_000  # of a large corpus or a mix
 
 
-def split_names(setting: str | Sequence[str] | None) -> list[str]:
-    return [setting] if isinstance(setting, str) else list(setting or ())
-
-
-def read_splits(corpus: Corpus, splits: str | Sequence[str] | None, setting: str) -> list[Utterance]:
-    names = split_names(splits)
-    try:
-        corpus.require(*names)
-    except InputError as error:
-        raise InputError(f"{error}. Set data.{setting}=[NAME,...]{', or [] for none' * (setting == 'dev')}") from None
-    for name in names:
-        if model := corpus.splits[name].labelled_by:
-            log.info("%s of %s is model-labelled by %s", name, corpus.folder, model)
-    return [utterance for name in names for utterance in corpus.read(name)]
-
-
-def fingerprint(utterances: Sequence[Utterance]) -> dict[str, Any]:
-    """Identifies a training set, wherever its audio has moved to: its texts, and the audio that goes with each."""
-    texts = hashlib.sha256()
-    segments = hashlib.sha256()
-    for utterance in utterances:
-        texts.update(f"{utterance.id}\t{utterance.duration:.2f}\t{utterance.text}\n".encode())
-        name = os.path.basename(utterance.audio).rpartition(".")[0]  # noqa: PTH119 (Path takes seconds on a large corpus)
-        segments.update(os.fsencode(f"{name}\t{utterance.start or 0:.2f}\t{utterance.channel}\n"))
-    return {
-        "utterances": len(utterances),
-        "hours": round(sum(utterance.duration for utterance in utterances) / 3600, 3),
-        "sha256": texts.hexdigest()[:16],
-        "audio_segments": segments.hexdigest()[:16],
-    }
-
-
-def make_tokenizer(settings: schema.Tokenizer, utterances: Sequence[Utterance]) -> Tokenizer:
+def make_tokenizer(settings: schema.Tokenizer, utterances: Selection, data: schema.Data | None = None) -> Tokenizer:
+    """With `data`, each folder of a mix has its share in the text that a new tokenizer learns from."""
     if settings.path:
         return Tokenizer.from_file(Path(settings.path))
-    return Tokenizer.train([utterance.text for utterance in utterances], settings.kind, settings.vocab_size)
+    by_corpus = utterances.by_corpus()
+    if len(utterances) <= corpora.READ_WHOLE_UP_TO and len(by_corpus) == 1:
+        return Tokenizer.train([utterance.text for utterance in utterances], settings.kind, settings.vocab_size)
+    seconds = dict.fromkeys(by_corpus, 0.0)
+    for split in utterances.splits:
+        seconds[split.corpus] += split.corpus.splits[split.name].seconds
+    shares = dict(zip(seconds, corpora.shares(data, list(seconds.values())), strict=True))
+    texts = []
+    for split in utterances.splits:
+        share = shares[split.corpus] * len(split.index) / len(by_corpus[split.corpus])
+        count = math.ceil(share * min(len(utterances), TOKENIZER_UTTERANCES))
+        texts += islice(cycle(split.sample_texts(count)), count)
+        texts += split.index.summary.alphabet
+    return Tokenizer.train(texts, settings.kind, settings.vocab_size)
 
 
 class TrainingSet:
-    """A `BatchSource` over a list of utterances in memory. A position is one batch of the epoch's `EpochPlan`."""
+    """A `BatchSource` over the splits of one or more folders. A position is one batch of the epoch's `EpochPlan`."""
 
-    def __init__(self, settings: schema.Train, utterances: list[Utterance], tokenizer: Tokenizer) -> None:
+    def __init__(self, settings: schema.Train, utterances: Selection, tokenizer: Tokenizer) -> None:
         self.settings = settings.data
         self.tokenizer = tokenizer
         self.seed = settings.seed
@@ -82,58 +64,67 @@ class TrainingSet:
         # A cache of encoder frames knows a clip by its samples.
         self.augment = WaveformAugment() if settings.finetune.cache else _waveform_augment(settings.data)
         self._plans: dict[int, EpochPlan] = {}  # only the newest
-        if tokenizer.needs_lower_case(utterance.text for utterance in utterances):
-            log.info("the transcripts are all in capitals and the vocabulary is not, so they are read in lower case")
-            utterances = [utterance._replace(text=utterance.text.lower()) for utterance in utterances]
-        self.utterances = utterances
-        self.durations = np.array([utterance.duration for utterance in utterances])
-        self._leave_out_unusable(unspellable=self._count_labels())
+        self.utterances = _in_fitting_case(utterances, tokenizer)
+        is_large = len(utterances) > corpora.READ_WHOLE_UP_TO
+        self.durations = utterances.durations(np.float32 if is_large else np.float64)
+        counts = (estimate_labels if is_large else count_labels)(self.utterances, tokenizer)
+        self.tokens = counts.by_utterance
+        self.label_counts = counts.by_label
+        self._leave_out_unusable(counts)
+        self.draws = self._mix()
 
-    def _count_labels(self) -> NDArray[np.bool_]:
-        """Set `tokens`, by utterance, and `label_counts`, by label. Returns which utterances hold an unknown piece."""
-        self.tokens = np.zeros(len(self.utterances), np.int64)
-        self.label_counts = np.zeros(self.tokenizer.size, np.int64)
-        unspellable = np.zeros(len(self.utterances), bool)
-        for first in range(0, len(self.utterances), ENCODE_CHUNK):
-            chunk = slice(first, first + ENCODE_CHUNK)
-            rows = self.tokenizer.encode([each.text for each in self.utterances[chunk]], torch.get_num_threads())
-            self.tokens[chunk] = [len(row) for row in rows]
-            unspellable[chunk] = [self.tokenizer.unknown in row for row in rows]
-            labels = np.fromiter(chain.from_iterable(rows), np.int64)
-            self.label_counts += np.bincount(labels, minlength=self.tokenizer.size)
-        return unspellable
-
-    def _leave_out_unusable(self, unspellable: NDArray[np.bool_]) -> None:
-        utterances = self.utterances
+    def _leave_out_unusable(self, counts: LabelCounts) -> None:
+        total = len(self.utterances)
         max_seconds = self.settings.max_seconds
         max_rate = self.settings.max_tokens_per_second
-        lacking = name_some(self.tokenizer.lacking(utterances[index].text for index in np.flatnonzero(unspellable)), 20)
-        too_long = self.durations > max_seconds
-        crowded = self.tokens > max_rate * (self.durations + 1)
+        too_long = np.flatnonzero(self.durations > max_seconds)
+        crowded = np.flatnonzero(self.tokens > max_rate * (self.durations + 1))
         by_cause = {
             f"are longer than data.max_seconds={max_seconds}": too_long,
             f"have more labels than data.max_tokens_per_second={max_rate} allows": crowded,
-            f"have characters that the tokenizer lacks: {lacking} ({NEW_TOKENIZER_HINT})": unspellable,
+            cannot_be_spelt(counts.lacking): counts.unspellable,
         }
-        for cause, is_wrong in by_cause.items():
-            if ids := [utterances[index].id for index in np.flatnonzero(is_wrong)]:
-                message = f"{len(ids):,} of {len(utterances):,} training utterances {cause}"
-                if 2 * len(ids) > len(utterances):
-                    raise InputError(f"{message}: {name_some(ids)}")
-                log.warning("%s and are left out: %s", message, name_some(ids, 20))
-        keep = ~(too_long | crowded | unspellable)
-        if not keep.any():
-            raise InputError(f"no training utterances are left of {len(utterances)}")
-        self.utterances = [utterances[index] for index in np.flatnonzero(keep)]
-        self.durations = self.durations[keep]
-        self.tokens = self.tokens[keep]
+        for cause, places in by_cause.items():
+            message = f"{len(places):,} of {total:,} training utterances {cause}"
+            if 2 * len(places) > total:
+                raise InputError(f"{message}: {self._name_some(places, 5)}")
+            if len(places):
+                log.warning("%s and are left out: %s", message, self._name_some(places, 20))
+        left_out = np.unique(np.concatenate(list(by_cause.values())))
+        if len(left_out) == total:
+            raise InputError(f"no training utterances are left of {total}")
+        if len(left_out):
+            self.utterances = Selection(self.utterances.splits, left_out)
+            self.durations = np.delete(self.durations, left_out)
+            self.tokens = np.delete(self.tokens, left_out)
+
+    def _name_some(self, places: NDArray[np.int64], limit: int) -> str:
+        shown = ", ".join(utterance.id for utterance in self.utterances.take(places[:limit]))
+        return shown if len(places) <= limit else f"{shown} and {len(places) - limit} more"
+
+    def _mix(self) -> list[Draw]:
+        """An epoch has as much audio as the folders together, so a folder may come round more or less than once."""
+        by_corpus = self.utterances.by_corpus()
+        if empty := [corpus.folder for corpus, rows in by_corpus.items() if not rows]:
+            raise InputError(f"no training utterances are left of {empty[0]}")
+        seconds = [float(self.durations[rows.start : rows.stop].sum(dtype=np.float64)) for rows in by_corpus.values()]
+        shares = corpora.shares(self.settings, seconds)
+        names = corpora.short_names(by_corpus)
+        draws = []
+        for (corpus, rows), own_seconds, share in zip(by_corpus.items(), seconds, shares, strict=True):
+            passes = share * sum(seconds) / own_seconds
+            draws.append(Draw(rows, max(round(passes * len(rows)), 1)))
+            if len(by_corpus) > 1:
+                size = f"{len(rows):,} utterances, {own_seconds / 3600:,.2f} h"
+                log.info("%s: %s; %.1f %% of the mix, %.3g passes an epoch", names[corpus], size, 100 * share, passes)
+        return draws
 
     @property
     def hours(self) -> float:
-        return float(self.durations.sum()) / 3600
+        return float(self.durations.sum(dtype=np.float64)) / 3600
 
     def epoch_length(self, epoch: int) -> int:
-        return len(self.plan(epoch).batches)
+        return len(self.plan(epoch))
 
     def positions_per_step(self, slots: int) -> int:
         return self._batching().batches_per_step(slots)
@@ -146,10 +137,10 @@ class TrainingSet:
 
     def plan(self, epoch: int) -> EpochPlan:
         if epoch not in self._plans:
-            plan = EpochPlan(self.utterances, self.durations, self.tokens, self._batching(), epoch)
+            storage = max(split.index.summary.storage for split in self.utterances.splits)
+            plan = EpochPlan(self.utterances, self.durations, self.tokens, self._batching(), epoch, self.draws, storage)
             if self.limit is not None:  # a count or a share of the epoch, as in Lightning
-                count = self.limit if isinstance(self.limit, int) else int(self.limit * len(plan.batches))
-                del plan.batches[max(count, 1) :]
+                plan.shorten(max(self.limit if isinstance(self.limit, int) else int(self.limit * len(plan)), 1))
             self._plans = {epoch: plan}
         return self._plans[epoch]
 
@@ -175,11 +166,25 @@ class TrainingSet:
         return mean.float(), std.float().clamp(min=0.1)
 
 
+def _in_fitting_case(utterances: Selection, tokenizer: Tokenizer) -> Selection:
+    """Each folder is judged by itself."""
+    splits = []
+    for corpus in utterances.by_corpus():
+        own = [split for split in utterances.splits if split.corpus is corpus]
+        if in_lower_case := tokenizer.needs_lower_case(split.index.summary.alphabet for split in own):
+            log.info(
+                "the transcripts of %s are all in capitals and the vocabulary is not, so they are read in lower case",
+                corpus.folder,
+            )
+        splits += [split._replace(in_lower_case=in_lower_case) for split in own]
+    return Selection(splits)
+
+
 def _waveform_augment(data: schema.Data) -> WaveformAugment:
     noise = data.noise
     return WaveformAugment(
         gain_db=data.gain_db,
-        noises=read_splits(Corpus(Path(noise.dir)), noise.splits, "noise.splits") if noise.dir else [],
+        noises=read_splits(Corpus(Path(noise.dir)), noise.splits, "noise.splits") if noise.dir else (),
         noise_share=noise.share,
         snr_db=noise.snr_db,
         silence_seconds=data.silence_seconds,

@@ -3,7 +3,9 @@
 import copy
 import logging
 import math
+import statistics
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import lightning
@@ -12,11 +14,13 @@ import torch
 from asr import accelerate
 from asr.core.errors import InputError
 from asr.core.records import Utterance
+from asr.data.selection import Selection
 from asr.evaluation.evaluate import transcripts_for
 from asr.inference import Recognizer
 from asr.inference.options import Options
 from asr.scoring import score
 from asr.settings import schema
+from asr.training.corpora import overlaps, short_names
 from asr.training.module import TransducerModule
 
 log = logging.getLogger(__name__)
@@ -26,7 +30,7 @@ STUCK_AFTER = 0.3  # share of the run
 STUCK_EMPTY = 0.9  # share of the dev outputs
 
 
-def dev_subset(dev: list[Utterance], limit: float | None) -> list[Utterance]:
+def dev_subset(dev: Sequence[Utterance], limit: float | None) -> list[Utterance]:
     """What `limit_val_batches` leaves, spread evenly, since a split lists its speakers one after another."""
     limit = 1.0 if limit is None else limit
     count = min(limit * UTTERANCES_PER_BATCH if isinstance(limit, int) else math.ceil(limit * len(dev)), len(dev))
@@ -41,15 +45,25 @@ class Validator(lightning.Callback):
 
     def __init__(self, settings: schema.Trainer) -> None:
         self.settings = settings
-        self.dev: list[Utterance] = []
-        self.overlaps: list[str] = []
+        self.dev: dict[str, list[Utterance]] = {}  # by folder
+        self.is_mix = False
+        self.overlaps: list[str] = []  # sentences on dev audio that is also training audio
         self.metrics: dict[str, float] = {}
         self.seconds = 0.0  # spent here, in all
 
-    def set_dev(self, dev: list[Utterance], overlaps: list[str]) -> None:
-        """`overlaps` say which of the `dev` audio is also training audio."""
-        self.dev = dev_subset(dev, self.settings.limit_val_batches)
-        self.overlaps = overlaps if self.dev else []
+    def set_dev(self, dev: Selection, train: Selection) -> None:
+        corpora = train.by_corpus()
+        names = short_names(corpora)
+        self.is_mix = len(corpora) > 1
+        for corpus, places in dev.by_corpus().items():
+            if subset := dev_subset(dev[places.start : places.stop], self.settings.limit_val_batches):
+                self.dev[names[corpus]] = subset
+        self.overlaps = overlaps(dev, train) if self.dev else []
+
+    @property
+    def metrics_by_folder(self) -> dict[str, str]:
+        """The name of each folder's own dev WER, in a mix."""
+        return {name: f"dev_wer/{name}" for name in self.dev if self.is_mix}
 
     def check_search(self, module: TransducerModule) -> None:
         """Refuse a search that cannot run now, and not after an epoch."""
@@ -75,6 +89,9 @@ class Validator(lightning.Callback):
         except InputError as error:  # every rank raises it, and none of them need stop training
             log.warning("no dev WER at step %d: %s", module.progress.step, error)
         self.seconds += time.perf_counter() - began
+        if trainer.is_global_zero and self.is_mix and self.metrics:
+            each = (f"{name} {self.metrics[metric]:.2f} %" for name, metric in self.metrics_by_folder.items())
+            log.info("dev WER at step %d: %s", module.progress.step, ", ".join(each))
         empty = self.metrics.get("dev_empty", 0.0)
         done = min(module.fraction(), 1.0)
         if trainer.is_global_zero and done > STUCK_AFTER and empty >= STUCK_EMPTY:
@@ -101,6 +118,13 @@ class Validator(lightning.Callback):
         frozen = module.frozen_encoder
         options = Options(precision=frozen.precision, cache_dir=settings.finetune.cache) if frozen else None
         recognizer = Recognizer(accelerate.for_inference(network), module.data.tokenizer, settings.decoder, options)
-        hypotheses = {key: result.text for key, result in transcripts_for(recognizer, self.dev, None).items()}
-        wer = score({utterance.id: utterance.text for utterance in self.dev}, hypotheses).wer
-        return {"dev_wer": wer, "dev_empty": sum(not text for text in hypotheses.values()) / len(hypotheses)}
+        scores = {}
+        texts = []
+        for name, dev in self.dev.items():  # two folders may use the same ids
+            hypotheses = {key: result.text for key, result in transcripts_for(recognizer, dev, None).items()}
+            scores[name] = score({utterance.id: utterance.text for utterance in dev}, hypotheses)
+            texts += hypotheses.values()
+        words = [result.words for result in scores.values()]
+        wer = statistics.fmean([result.wer for result in scores.values()], [max(count, 1) for count in words])
+        metrics = {"dev_wer": wer, "dev_empty": sum(not text for text in texts) / len(texts)}
+        return metrics | {metric: scores[name].wer for name, metric in self.metrics_by_folder.items()}

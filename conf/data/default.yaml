@@ -1,6 +1,8 @@
-dir: ??? # a folder from `asr prepare`
-train: [train]
+dir: ??? # a folder from `asr prepare`, or a list of them
+train: [train] # each folder gives those of these splits that it has
 dev: [dev] # [] trains without dev WER
+weights: null # with several folders, each one's share of the audio, as in [3,1]; null goes by their hours
+temperature: null # or shares in proportion to hours ** (1 / temperature)
 step_seconds: null # of audio per optimiser step, on any number of devices; null is one batch from each device
 batch_seconds: 300 # of audio per device, padding included; "auto" fills most of the device's memory
 batch_tokens: 10000 # likewise, in labels

@@ -49,11 +49,12 @@ def as_the_last_release_wrote(folder):
     index = json.loads((folder / "corpus.json").read_text())
     for split, info in index["splits"].items():
         index["splits"][split] = {key: info[key] for key in ("utterances", "seconds", "expected_utterances")}
+        (folder / f"{split}.arrow").unlink()
         path = folder / f"{split}.cuts.jsonl.gz"
         cuts = [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
         lines = [json.dumps({key: value for key, value in cut.items() if key != "custom"}) for cut in cuts]
         path.write_bytes(gzip.compress("\n".join(lines).encode()))
-    (folder / "corpus.json").write_text(json.dumps(index))
+    (folder / "corpus.json").write_text(json.dumps(index | {"format_version": 1}))
 
 
 def test_manifests_in_folders_named_train_and_test_are_two_splits(tmp_path, prepare):
@@ -84,7 +85,7 @@ def test_a_corpus_that_moved_is_the_same_source_but_a_noisy_copy_is_not(tmp_path
     assert splits["train"][0].audio == str(tmp_path / "there/x.wav")
 
 
-@pytest.mark.parametrize("name", ["corpus.json", "rejected.txt", "train.cuts.jsonl.gz"])
+@pytest.mark.parametrize("name", ["corpus.json", "rejected.txt", "train.cuts.jsonl.gz", "train.arrow"])
 def test_prepare_keeps_the_users_own_files(tmp_path, prepare, asr_command, name):
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / name).write_text("{}")
@@ -250,8 +251,6 @@ def test_lhotse_json_with_resampling_and_some_channels_gives_lhotses_audio(tmp_p
     np.testing.assert_allclose(read_utterance(utterance), expected, atol=1e-6)
     (stored,) = lhotse.CutSet.from_file(tmp_path / "data/train.cuts.jsonl.gz")
     np.testing.assert_allclose(stored.load_audio().mean(0), expected, atol=1e-6)
-    lhotse.CutSet([cut.perturb_speed(1.1)]).to_file("cuts.json")
-    assert "transforms (Speed)" in prepare("lhotse", "cuts.json", status=1)[1]
 
 
 @pytest.mark.parametrize(

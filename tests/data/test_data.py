@@ -10,15 +10,17 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+import torchaudio
 from plans import make_plan
 from tones import speak, write_librispeech
 
 from asr import InputError
 from asr.audio.reading import read_audio, read_utterance
-from asr.core.records import Token, Utterance
+from asr.core.records import Token
 from asr.data import sources
 from asr.data.augment import SpecAugment
 from asr.data.corpus import Corpus
+from asr.data.speed import change_speed
 from asr.text.tokenizer import Tokenizer
 
 
@@ -115,9 +117,18 @@ def test_the_demo_corpus_is_small_and_its_sentences_are_held_out(tmp_path):
 @pytest.mark.parametrize("speed", [0.9, 1.1])
 def test_speed_perturbation_changes_length_and_pitch_together(tmp_path, speed):
     soundfile.write(tmp_path / "a.wav", 0.5 * np.sin(2 * np.pi * 1000 * np.arange(16_000) / 16_000), 16_000)
-    samples = read_utterance(Utterance("a", str(tmp_path / "a.wav"), ""), speed)
+    clip = torch.from_numpy(read_audio(tmp_path / "a.wav"))
+    samples = change_speed(clip, speed).numpy()
     assert len(samples) == pytest.approx(16_000 / speed, abs=2)
     assert np.abs(np.fft.rfft(samples, 16_000)).argmax() == pytest.approx(1000 * speed, abs=2)
+
+
+@pytest.mark.parametrize("speed", [0.5, 0.9, 0.97, 1.1, 2])
+@pytest.mark.parametrize("length", [1, 161, 4001])
+def test_speed_perturbation_is_torchaudios(speed, length):
+    clip = torch.randn(length)
+    expected = torchaudio.functional.resample(clip.double(), round(100 * speed), 100).float()
+    torch.testing.assert_close(change_speed(clip, speed), expected)
 
 
 @pytest.mark.parametrize(("suffix", "tolerance"), [("wav", 0), ("flac", 0), ("mp3", 1e-3), ("ogg", 1e-3)])
@@ -142,7 +153,7 @@ def test_batches_cover_the_corpus_within_both_budgets_and_with_little_padding():
     assert sorted(int(u.id) for order in orders for u in order.utterances) == list(range(500))
     seconds = [[u.duration / speed for u, speed in zip(o.utterances, o.speeds, strict=True)] for o in orders]
     assert all(len(batch) * max(batch) <= 100 for batch in seconds)
-    assert all(len(batch) * tokens[batch].max() <= 600 for batch in plan.batches)
+    assert all(len(batch) * tokens[batch].max() <= 600 for batch, _ in map(plan.batch, range(len(plan))))
     assert sum(map(sum, seconds)) > 0.94 * sum(len(batch) * max(batch) for batch in seconds)
 
 

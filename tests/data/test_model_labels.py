@@ -9,7 +9,7 @@ from asr.cli.commands.prepare import write_corpus
 from asr.core.records import Utterance
 from asr.data.corpus import Corpus
 from asr.data.sources import Source
-from asr.training.training_set import read_splits
+from asr.training.corpora import read_splits
 
 
 def test_only_the_model_labelled_split_is_marked(tmp_path, capsys, caplog):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-SUMMARY = "check a corpus and write its manifests"
+SUMMARY = "check a corpus and write its index"
 EXAMPLES = [
     "librispeech corpora/LibriSpeech data/librispeech",
     "librispeech corpora data/librispeech --download train-clean-5,dev-clean,test-clean,test-other",
@@ -21,18 +21,30 @@ EXAMPLES = [
     "commonvoice cv-corpus/en data/cv",
     "table calls.xlsx data/calls --split train",
     "kaldi kaldi/data/dev data/calls",
+    "parquet downloads/peoples_speech data/peoples",
+    "table calls.csv data/calls --pack",
+]
+KINDS = [
+    "librispeech",
+    "an4",
+    "musan",
+    "commonvoice",
+    "table",
+    "nemo",
+    "lhotse",
+    "kaldi",
+    "shar",
+    "webdataset",
+    "parquet",
 ]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("kind", metavar="KIND", choices=KINDS, help="%(choices)s")
     parser.add_argument(
-        "kind",
-        metavar="KIND",
-        choices=["librispeech", "an4", "musan", "commonvoice", "table", "nemo", "lhotse", "kaldi"],
-        help="%(choices)s",
+        "source", metavar="SOURCE", type=Path, help="the corpus's folder, or a table, manifest or shard"
     )
-    parser.add_argument("source", metavar="SOURCE", type=Path, help="the corpus's folder, or a table or manifest")
-    parser.add_argument("data", metavar="DATA", type=Path, help="folder for the manifests; the audio stays where it is")
+    parser.add_argument("data", metavar="DATA", type=Path, help="folder for the index; the audio stays where it is")
     parser.add_argument(
         "--download", metavar="SPLITS", type=comma_separated, help="first fetch these LibriSpeech splits from OpenSLR"
     )
@@ -40,6 +52,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--split", help="for your own data (default: train, dev or test if SOURCE or its folder says so, else train)"
     )
     parser.add_argument("--skip-bad", action="store_true", help="exit with status 0 even if utterances were left out")
+    parser.add_argument(
+        "--pack", action="store_true", help="copy the audio into shards in DATA, in Lhotse's Shar format"
+    )
     add_replace(parser)
 
 
@@ -51,13 +66,23 @@ def run(arguments: Namespace) -> None:
         skip_bad=arguments.skip_bad,
         replace=arguments.replace,
         split_is_named=bool(arguments.split),
+        pack=arguments.pack,
     )
 
 
 def _read_source(arguments: Namespace) -> "Source":
-    from asr.data import manifests, sources, table
+    from asr.data import manifests, parquet, shards, sources, table
 
-    own_data = {"table": table.table, "nemo": manifests.nemo, "lhotse": manifests.lhotse, "kaldi": manifests.kaldi}
+    is_tarred = arguments.kind == "nemo" and shards.is_nemo_tarred(arguments.source)
+    own_data = {
+        "table": table.table,
+        "nemo": shards.nemo_tarred if is_tarred else manifests.nemo,
+        "lhotse": manifests.lhotse,
+        "kaldi": manifests.kaldi,
+        "shar": shards.shar,
+        "webdataset": shards.webdataset,
+        "parquet": parquet.parquet,
+    }
     published = {
         "librispeech": sources.librispeech,
         "an4": sources.an4,
@@ -83,14 +108,16 @@ def write_corpus(
     skip_bad: bool = False,
     replace: bool = False,
     split_is_named: bool = False,
+    pack: bool = False,
 ) -> None:
     """Prepare `source` into `folder`, and report its splits, their overlap, and the utterances that were left out."""
     from asr.data.corpus import Corpus
+    from asr.data.index import Storage
     from asr.data.overlap import overlap_warning
     from asr.data.prepare import OVERLAP, REJECTED, REJECTIONS_SHOWN, prepare
     from asr.data.splits import is_held_out
 
-    rejected = prepare(kind, source, folder, replace, split_is_named)
+    rejected = prepare(kind, source, folder, replace, split_is_named, pack)
     corpus = Corpus(folder)
     for split, info in corpus.splits.items():
         partial = f" of {info.expected_utterances:,} (partial split)" if info.partial else ""
@@ -100,6 +127,9 @@ def write_corpus(
         if shared_with_training:
             warning = overlap_warning(corpus, shared_with_training, split)
             log.warning("%s All are listed in %s.", warning, folder / OVERLAP)
+    for split in source.shards:
+        if split in corpus.splits and corpus.index(split).summary.storage is Storage.COMPRESSED_SHARDS:
+            log.warning("%s has compressed audio cells, which train slower and less shuffled than with --pack", split)
     if rejected:
         log.warning("\n".join(row.line for row in rejected[:REJECTIONS_SHOWN]))
         summary = f"{len(rejected):,} left out and listed in {folder / REJECTED}; the rest are ready in {folder}"
