@@ -105,7 +105,7 @@ def _groups(recordings: list[dict[int, Utterance]], is_packed: bool) -> Iterator
 
 def run_tasks(tasks: Sequence[Task], folder: Path) -> list[Part]:
     """A part in `folder` for each task. Those that are there already are kept, if their input has not changed."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = _cores()
     if any(folder.glob("*.arrow")):
         log.info("continuing from the parts that are already checked")
     is_small = sum(PACKED_ROWS if task.shard else len(task.utterances) for task in tasks) <= PART_ROWS
@@ -121,6 +121,11 @@ def run_tasks(tasks: Sequence[Task], folder: Path) -> list[Part]:
         raise InputError("a worker was killed, perhaps for want of memory; run the same command to continue") from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _cores() -> int:
+    """Those that a scheduler has given this process."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _end_with_the_parent() -> None:
