@@ -19,12 +19,16 @@ def change_speed(clip: Tensor, speed: float) -> Tensor:
     if ratio == 1:
         return clip
     weights, stride, reach = _filter(ratio)
-    length = math.ceil(len(clip) / ratio)
+    length = length_at(speed, len(clip))
     blocks = math.ceil(length / weights.shape[1])
     rows = F.pad(clip, (reach, (blocks + 1) * stride - len(clip) - reach)).view(blocks + 1, stride)
     # A block of output reads its own row of input, and the start of the next.
     changed = rows[:-1] @ weights[:stride]
     return changed.addmm_(rows[1:, : 2 * reach], weights[stride:]).view(-1)[:length]
+
+
+def length_at(speed: float, samples: int) -> int:
+    return math.ceil(samples / _ratio(speed))
 
 
 @cache

@@ -80,12 +80,11 @@ def rank_by_loss(corpus: Corpus, splits: Sequence[str], recognizer: "Recognizer"
 
 
 def write_ranking(path: Path, ranking: Ranking) -> None:
-    """JSON lines. A transcript that cannot fit into its audio has no loss."""
+    """JSON lines. A transcript that cannot fit into its audio has no excess."""
     lines = []
     for split, verdict in ranking.verdicts:
-        numbers = {"excess": verdict.excess, "loss": verdict.loss}
-        row: dict[str, object] = {"split": split, "id": verdict.utterance.id}
-        row |= {name: round(value, 4) if math.isfinite(value) else None for name, value in numbers.items()}
+        excess = round(verdict.excess, 4) if math.isfinite(verdict.excess) else None
+        row = {"split": split, "id": verdict.utterance.id, "excess": excess}
         lines.append(json.dumps(row | {"text": verdict.utterance.text, "heard": verdict.heard}, ensure_ascii=False))
     write_text(path, "".join(f"{line}\n" for line in lines))
 

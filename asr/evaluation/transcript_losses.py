@@ -1,8 +1,13 @@
-"""How unlikely a model finds each utterance's transcript, which shows the wrong ones."""
+"""How unlikely a model finds each utterance's transcript, which shows the wrong ones.
+
+The measure is how far the transcript's loss passes that of what the model heard. Noise, or a style that is new to the
+model, raises both alike. So do the words with which both begin and end, which are left out to save time.
+"""
 
 import math
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -11,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asr.audio.reading import read_utterance
 from asr.core.errors import InputError
-from asr.core.records import MIN_SAMPLES, Utterance
+from asr.core.records import MIN_SAMPLES, Utterance, Word
 from asr.inference import Recognizer
 from asr.losses import Objective, OutputLayer, fused_loss
 from asr.losses.ctc import ctc_loss
@@ -21,22 +26,29 @@ from asr.text.tokenizer import APOSTROPHES, case_fitting
 LONGEST_SECONDS = 60
 MOST_LABELS = 2_000
 GROUP = 32  # utterances that are encoded and searched together
+MARGIN_WORDS = 2  # that agree, on each side of a stretch
 EXTRA_LABELS = 5  # or one doubtful word would put a short utterance above all others
 
 
 class Verdict(NamedTuple):
-    """`loss` is that of the transcript, and `own_loss` that of what the model `heard`, both in nats."""
+    """`loss` is the transcript's and `own_loss` that of what was `heard`, in nats, on the stretch where they differ."""
 
     utterance: Utterance
     loss: float
     own_loss: float
-    labels: int
+    labels: int  # in the whole transcript
     heard: str
 
     @property
     def excess(self) -> float:
-        """Nats for each label. Noise, or a style that is new to the model, raises both losses, and so cancels."""
-        return self.loss if math.isinf(self.loss) else (self.loss - self.own_loss) / (self.labels + EXTRA_LABELS)
+        """In nats for each label. It is infinite if the transcript cannot fit into the audio."""
+        return self.loss if math.isinf(self.loss) else max(self.loss - self.own_loss, 0) / (self.labels + EXTRA_LABELS)
+
+
+class _Stretch(NamedTuple):
+    frames: slice
+    labels_before: int
+    labels_after: int
 
 
 class Judge:
@@ -78,13 +90,10 @@ class Judge:
         frames = self._recognizer.encoder(list(clips.values()))
         hypotheses = self._recognizer.search.decode(frames, 1)
         for number, own_frames, (best,) in zip(clips, frames, hypotheses, strict=True):
-            heard = self._tokenizer.text(best.tokens)
-            (heard_labels,) = self._tokenizer.encode([self._in_the_corpus_style(heard)])
-            if heard_labels == labels[number]:
-                loss = own_loss = self._losses(own_frames, [heard_labels])[0]
-            else:
-                loss, own_loss = self._losses(own_frames, [labels[number], heard_labels])
-            results[number] = Verdict(utterances[number], loss, min(own_loss, loss), len(labels[number]), heard)
+            words = self._tokenizer.words(best.tokens, frame_seconds=1.0, seconds=len(own_frames))  # timed in frames
+            losses = self._compare(own_frames, labels[number], words)
+            heard = " ".join(word.word for word in words)
+            results[number] = Verdict(utterances[number], *losses, labels=len(labels[number]), heard=heard)
         return [results[number] for number in range(len(utterances))]
 
     def _check(self, utterance: Utterance, labels: list[int]) -> None:
@@ -102,18 +111,53 @@ class Judge:
                 characters.append(" ")
         return " ".join("".join(characters).split())
 
-    def _losses(self, frames: Tensor, transcripts: list[list[int]]) -> list[float]:
-        """The exact loss of each transcript on the same `frames` [T, H]."""
+    def _compare(self, frames: Tensor, labels: list[int], heard: Sequence[Word]) -> tuple[float, float]:
+        """The losses of `labels` and of what was `heard`."""
+        spellings = self._tokenizer.encode([self._in_the_corpus_style(word.word) for word in heard])
+        transcripts = [labels, list(chain.from_iterable(spellings))]
+        if labels == transcripts[1]:
+            return 0.0, 0.0
+        loss, own_loss = self._losses(frames, transcripts, _where_they_differ(labels, heard, spellings))
+        if math.isinf(own_loss):  # in another spelling, the words may need more frames than they took
+            loss, own_loss = self._losses(frames, transcripts, _Stretch(slice(None), 0, 0))
+        return loss, own_loss
+
+    def _losses(self, frames: Tensor, transcripts: list[list[int]], stretch: _Stretch) -> list[float]:
+        """The exact loss of each transcript's part of `stretch`. The predictor also reads the labels before it."""
         network = self._network
-        labels = pad_sequence([torch.tensor(row, dtype=torch.int64) for row in transcripts], batch_first=True)
-        label_lengths = torch.tensor([len(row) for row in transcripts])
-        frame_lengths = torch.full_like(label_lengths, len(frames))
-        frames = frames.to(network.device).expand(len(transcripts), -1, -1)
+        rows = [torch.tensor(row[: len(row) - stretch.labels_after], dtype=torch.int64) for row in transcripts]
+        with_history = pad_sequence(rows, batch_first=True)
+        labels = with_history[:, stretch.labels_before :]
+        label_lengths = torch.tensor([len(row) - stretch.labels_before for row in rows])
+        frames = frames[stretch.frames].to(network.device).repeat(len(rows), 1, 1)
+        frame_lengths = torch.full_like(label_lengths, frames.shape[1])
         if self._recognizer.search.reads_ctc:
             return ctc_loss(frames.log_softmax(2), labels, frame_lengths, label_lengths).tolist()
-        predictor = network.joint.predictor_projection(network.predictor(labels.to(network.device)))
+        predicted = network.predictor(with_history.to(network.device))[:, stretch.labels_before :]
+        predictor = network.joint.predictor_projection(predicted)
         output = OutputLayer(*network.joint.output_layer())
         objective = Objective(network.topology)
         return fused_loss(
             frames, predictor, output, labels, frame_lengths, label_lengths, objective, reduction="none"
         ).tolist()
+
+
+def _where_they_differ(labels: list[int], heard: Sequence[Word], spellings: Sequence[list[int]]) -> _Stretch:
+    """From before the first word that differs to after the last. `spellings` are the labels of the `heard` words."""
+    first = max(_agreeing_words(labels, spellings) - MARGIN_WORDS, 0)
+    before = sum(map(len, spellings[:first]))
+    backwards = [spelling[::-1] for spelling in reversed(spellings[first + MARGIN_WORDS :])]
+    end = len(heard) - max(_agreeing_words(labels[before:][::-1], backwards) - MARGIN_WORDS, 0)
+    first_frame = int(min(heard[first - 1].written, heard[first].start)) if first else 0
+    end_frame = int(max(heard[end - 1].written, heard[end].start)) if end < len(heard) else None
+    return _Stretch(slice(first_frame, end_frame), before, sum(map(len, spellings[end:])))
+
+
+def _agreeing_words(labels: list[int], spellings: Sequence[list[int]]) -> int:
+    """How many of `spellings` the `labels` begin with."""
+    position = 0
+    for count, spelling in enumerate(spellings):
+        if labels[position : position + len(spelling)] != spelling:
+            return count
+        position += len(spelling)
+    return len(spellings)

@@ -12,6 +12,7 @@ import torchaudio
 from folders import TESTS
 from tones import speak, untrained
 
+import asr
 from asr.audio.reading import read_utterance
 from asr.core.records import Utterance
 from asr.data import index
@@ -19,6 +20,7 @@ from asr.data.corpus import Corpus
 from asr.data.prepare import prepare
 from asr.data.sources import Source
 from asr.data.survey import survey
+from asr.evaluation import transcript_losses
 from asr.evaluation.transcript_losses import Judge
 from asr.inference import Recognizer
 from asr.settings.compose import compose, plain
@@ -92,3 +94,16 @@ def test_the_loss_is_pytorchs(folder, loss, decoder):
             predicted = network.joint.predictor_projection(network.predictor(labels.long()))
             expected = torchaudio.functional.rnnt_loss(network.join(frames[None, :, None], predicted), labels, *lengths)
     assert verdict.loss == pytest.approx(float(expected), rel=1e-4)
+
+
+@pytest.mark.parametrize("model", ["rnnt", "tdt"])
+def test_leaving_out_the_words_that_agree_changes_little(tmp_path, monkeypatch, model):
+    spoken = "DO RE MI FA DO MI RE FA MI DO RE FA"
+    soundfile.write(tmp_path / "a.wav", speak(spoken), 16_000)
+    texts = [spoken.replace("MI RE", new) for new in ("MI", "MI DO", "MI FA RE")] + [spoken[9:], spoken[:-9], ""]
+    utterances = [Utterance("a", str(tmp_path / "a.wav"), text) for text in texts]
+    judge = Judge(asr.load(TESTS / "toys" / model, device="cpu"), spoken)
+    short = [verdict.excess for verdict in judge.verdicts(utterances)]
+    monkeypatch.setattr(transcript_losses, "MARGIN_WORDS", 99)
+    assert short == pytest.approx([verdict.excess for verdict in judge.verdicts(utterances)], rel=0.2)
+    assert min(short) > 0.1
