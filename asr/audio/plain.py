@@ -6,13 +6,14 @@ It skips the container's timestamps and checks, so it is for bytes that are know
 import io
 import wave
 
-import av
 import numpy as np
+from numpy.typing import NDArray
 
 from asr.audio.samples import Samples
 from asr.core.records import SAMPLE_RATE
 
-STREAM_INFO = slice(8, 42)  # of a FLAC file
+MOST_SAMPLES = 600 * SAMPLE_RATE
+STREAM_FIELDS = slice(18, 26)  # of a FLAC file
 LAST_BLOCK = 0x80
 
 
@@ -20,39 +21,34 @@ def decode_plain(data: bytes) -> Samples | None:
     """The samples, or None for any other kind of file."""
     try:
         pcm = _flac(data) if data.startswith(b"fLaC") else _wav(data) if data.startswith(b"RIFF") else None
-    except (av.FFmpegError, wave.Error, EOFError, IndexError, RuntimeError):
+    except (wave.Error, EOFError, IndexError, RuntimeError):
         return None
-    if not pcm:
+    if pcm is None or not len(pcm):
         return None
-    return np.multiply(np.frombuffer(pcm, "<i2"), np.float32(1 / 32768), dtype=np.float32)
+    return np.multiply(pcm, np.float32(1 / 32768), dtype=np.float32)
 
 
-def _flac(data: bytes) -> bytes | None:
-    """All frames go to the decoder as one packet."""
-    info = data[STREAM_INFO]
-    fields = int.from_bytes(info[10:18], "big")
+def _flac(data: bytes) -> NDArray[np.integer] | None:
+    from asr.audio.flac import decode_frames  # it loads Numba
+
+    fields = int.from_bytes(data[STREAM_FIELDS], "big")
     rate = fields >> 44
     channels = (fields >> 41 & 0x7) + 1
     bits = (fields >> 36 & 0x1F) + 1
     samples = fields & (1 << 36) - 1
-    if (rate, channels, bits) != (SAMPLE_RATE, 1, 16):
+    if (rate, channels, bits) != (SAMPLE_RATE, 1, 16) or samples > MOST_SAMPLES:
         return None
     position = 4
     is_last = False
     while not is_last:  # the blocks of metadata
         is_last = bool(data[position] & LAST_BLOCK)
         position += 4 + int.from_bytes(data[position + 1 : position + 4], "big")
-    decoder = av.AudioCodecContext.create("flac", "r")
-    decoder.extradata = info
-    decoder.thread_count = 1
-    frames = decoder.decode(av.Packet(data[position:]))
-    pcm = b"".join([memoryview(frame.planes[0])[: 2 * frame.samples] for frame in frames])
-    return pcm if len(pcm) == 2 * samples else None
+    return decode_frames(data[position:], samples)
 
 
-def _wav(data: bytes) -> bytes | None:
+def _wav(data: bytes) -> NDArray[np.integer] | None:
     with wave.open(io.BytesIO(data)) as file:
         if (file.getframerate(), file.getnchannels(), file.getsampwidth()) != (SAMPLE_RATE, 1, 2):
             return None
         pcm = file.readframes(file.getnframes())
-        return pcm if len(pcm) == 2 * file.getnframes() else None
+        return np.frombuffer(pcm, "<i2") if len(pcm) == 2 * file.getnframes() else None

@@ -88,11 +88,11 @@ class EpochPlan:
         self._recent: dict[int, _PoolPlan] = {}
 
         plans = map(self._plan, range(len(self._pools)))
-        shapes = [(plan.clips, plan.longest, plan.most_tokens) for plan in plans]
-        counts = np.array([len(clips) for clips, _, _ in shapes])
+        shapes = [np.array([plan.clips, plan.longest, plan.most_tokens], np.float32) for plan in plans]
+        counts = np.array([shape.shape[1] for shape in shapes])
         self._first_batches = np.cumsum(counts) - counts  # of each pool, when all batches are numbered pool by pool
         self._numbers = _lane_by_lane(counts, self._pools.lanes)  # of the batch at each position
-        clips, longest, most_tokens = (np.concatenate(column)[self._numbers] for column in zip(*shapes, strict=True))
+        clips, longest, most_tokens = np.concatenate(shapes, axis=1)[:, self._numbers]
         self.most_clips = int(clips.max())
         self.most_tokens = int((clips * most_tokens).max())  # of any batch, padding included
         if epoch == 0:  # a run that will not fit in memory should fail in its first steps
@@ -181,5 +181,5 @@ def _lane_by_lane(counts: NDArray[np.int64], lanes: int) -> NDArray[np.int64]:
 
 def _most_demanding(clips: np.ndarray, longest: np.ndarray, labels: np.ndarray) -> list[int]:
     """The positions of the batches with the largest lattice, attention and activations."""
-    activations = clips * longest
+    activations = clips * longest.astype(np.float64)
     return sorted({int(np.argmax(activations * factor)) for factor in (labels, longest, 1)})

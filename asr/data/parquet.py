@@ -1,6 +1,8 @@
 """Parquet files as Hugging Face's `datasets` writes them: each audio file's bytes lie in a cell."""
 
-from collections import defaultdict
+import logging
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +16,8 @@ from asr.data.listings import Listing
 from asr.data.shards import SPEAKER_NAMES, TEXT_NAMES, find_shards, make_shard, splits_of
 from asr.data.sources import Source
 
+log = logging.getLogger(__name__)
+
 ID_NAMES = ("id", "utterance_id", "utt_id", "audio_id", "segment_id")
 
 
@@ -22,7 +26,17 @@ def parquet(source: Path, split: str | None = None) -> Source:
     files = find_shards(source, r".*\.parquet", "train-00000-of-00001.parquet")
     for path, name in splits_of(source, files, split).items():
         shards[name].append(make_shard(name, _list_file, path))
+    if source.is_dir():
+        _warn_of_missing(files)
     return Source({}, path=source, shards=shards)
+
+
+def _warn_of_missing(files: list[Path]) -> None:
+    """By the total in names such as `train-00000-of-00004.parquet`."""
+    numbered = filter(None, (re.fullmatch(r"(.*)-\d{5}-of-(\d{5}).*", str(file)) for file in files))
+    for (name, total), count in Counter(found.groups() for found in numbered).items():
+        if count < int(total):
+            log.warning("only %d of the %d files of %s are there", count, int(total), name)
 
 
 def _list_file(listing: Listing, path: Path) -> None:

@@ -33,6 +33,8 @@ from asr.data.sources import Rejected, Shard, Source
 log = logging.getLogger(__name__)
 
 PART_ROWS = 128  # of loose files
+PART_BYTES = 20 << 20  # so that a few long recordings use every core too
+MOST_FILES_SIZED = 20_000
 PACKED_ROWS = 1000
 REPORT = b"report"  # its key in a part's metadata
 
@@ -94,11 +96,16 @@ def _groups(recordings: list[dict[int, Utterance]], is_packed: bool) -> Iterator
     if is_packed:  # a corpus lists its speakers one after another, and a shard should have many
         random.Random(0).shuffle(recordings)
     group: dict[int, Utterance] = {}
+    size = 0
     for recording in recordings:
         group |= recording
-        if len(group) >= (PACKED_ROWS if is_packed else PART_ROWS):
+        if not is_packed and len(recordings) <= MOST_FILES_SIZED:
+            with suppress(OSError):
+                size += Path(next(iter(recording.values())).audio).stat().st_size
+        if len(group) >= (PACKED_ROWS if is_packed else PART_ROWS) or size >= PART_BYTES:
             yield group
             group = {}
+            size = 0
     if group:
         yield group
 
@@ -108,8 +115,7 @@ def run_tasks(tasks: Sequence[Task], folder: Path) -> list[Part]:
     cores = _cores()
     if any(folder.glob("*.arrow")):
         log.info("continuing from the parts that are already checked")
-    is_small = sum(PACKED_ROWS if task.shard else len(task.utterances) for task in tasks) <= PART_ROWS
-    if min(cores, len(tasks)) < 2 or is_small:
+    if min(cores, len(tasks)) < 2:
         return list(
             progress_bar((_run(task, folder) for task in tasks), "checking audio", total=len(tasks), unit="part")
         )

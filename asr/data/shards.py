@@ -33,11 +33,15 @@ NEMO_SHARD_ID = re.compile(rb'"shard_id"\s*:\s*(\d+)')
 def shar(source: Path, split: str | None = None) -> Source:
     """Each `cuts.N.jsonl.gz`, with the audio in `recording.N.tar` beside it."""
     shards = defaultdict(list)
-    manifests = find_shards(source, r"cuts\..*jsonl(\.gz)?", "cuts.000000.jsonl.gz")
-    for manifest, name in splits_of(source, manifests, split).items():
+    files = find_shards(source, r"cuts\..*jsonl(\.gz)?|recording\..*tar", "cuts.000000.jsonl.gz")
+    splits = splits_of(source, files, split)
+    unlisted = dict.fromkeys(file for file in files if file.suffix == ".tar")
+    for manifest in (file for file in files if file.suffix != ".tar"):
         archive = manifest.with_name(re.sub(r"^cuts(.*)\.jsonl(\.gz)?$", r"recording\1.tar", manifest.name))
-        shards[name].append(make_shard(name, _list_shar, manifest, archive))
-    return Source({}, path=source, shards=shards)
+        unlisted.pop(archive, None)
+        shards[splits[manifest]].append(make_shard(splits[manifest], _list_shar, manifest, archive))
+    rejected = [Rejected(splits[archive], str(archive), "it has no cut manifest") for archive in unlisted]
+    return Source({}, rejected=rejected, path=source, shards=shards)
 
 
 def _list_shar(listing: Listing, manifest: Path, archive: Path) -> None:

@@ -84,6 +84,7 @@ def test_a_killed_job_repeats_only_what_is_unfinished_or_changed(tmp_path, asr_c
 import time
 from asr.data import parts
 parts.PART_ROWS = parts.PACKED_ROWS = 2
+parts._cores = lambda: 2
 save = parts._save
 parts._save = lambda part, rows, rejected: time.sleep(999) if 7 in rows else save(part, rows, rejected)
 """

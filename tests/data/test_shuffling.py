@@ -1,7 +1,7 @@
 """Epochs of corpora too large to shuffle whole. Rows are numbered in the order of their shards."""
 
 from collections import Counter
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 import pytest
@@ -41,7 +41,7 @@ def test_an_epoch_has_each_utterance_once_in_full_batches_within_the_budgets(sto
 def test_batches_mix_shards_from_all_over_the_corpus_and_differ_between_epochs(plan):
     shards = [set(plan.batch(position)[0] // SHARD) for position in range(5000, 5100)]
     assert np.mean([len(each) for each in shards]) > 10 and len(set().union(*shards)) > 300
-    assert not any(len(one & other) > 2 for one, other in zip(shards, shards[1:], strict=False))
+    assert not any(len(one & other) > 2 for one, other in pairwise(shards))
     assert len(set(plan.batch(5000)[0]) & set(make_plan(epoch=2).batch(5000)[0])) < 2
 
 

@@ -8,6 +8,7 @@ from folders import TESTS
 from tones import speak
 
 import asr
+from asr.audio.reading import read_utterance
 from asr.data.corpus import Corpus
 from asr.store import open_model
 
@@ -26,6 +27,13 @@ def test_stored_data_still_reads():
     assert len(utterances) == corpus.splits["dev-clean"].utterances == 7 and corpus.splits["dev-clean"].partial
     assert utterances[0].audio.endswith(f"{utterances[0].id}.flac")
     assert set(utterances[0].text.split()) <= set(SENTENCE.split())
+
+
+def test_stored_data_of_version_2_still_reads_with_its_packed_audio():
+    corpus = Corpus(TESTS / "formats/2/data")
+    (utterance,) = corpus.read("train")
+    assert (utterance.id, utterance.text, utterance.speaker, corpus.labelled_by) == ("a", "DO", "ann", "teacher")
+    assert read_utterance(utterance) == pytest.approx(speak("DO"), abs=1e-4)
 
 
 @pytest.mark.slow
