@@ -130,9 +130,10 @@ class EpochPlan:
                 ((rows, speeds),) = parts
                 parts = [(rows[slot::slots], speeds[slot::slots]) for slot in range(min(slots, len(rows)))]
             weight = slots / sum(int(self._tokens[rows].sum()) + len(rows) for rows, _ in parts)
+            filler = parts[0][0][:1], parts[0][1][:1]  # the step's first utterance, at its speed
             for slot in range(rank, slots, ranks):
                 is_filler = slot >= len(parts)
-                rows, speeds = (column[:1] for column in parts[0]) if is_filler else parts[slot]
+                rows, speeds = filler if is_filler else parts[slot]
                 place = (first, slot) if whole_steps else (first + slot,)
                 yield BatchOrder(
                     utterances=self._take(rows),

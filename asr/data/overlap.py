@@ -63,7 +63,7 @@ def _clips_like(others: Sequence[Clip], index: Index) -> list[Clip]:
     digests = pa.array({clip.digest for clip in others}, pa.uint64())
     letters = pa.array({short_hash(clip.letters) for clip in others}, pa.uint64())
     paths = pa.array({clip.utterance.audio.removeprefix(index.root) for clip in others}, pa.large_string())
-    clips = []
+    clips: list[Clip] = []
     for batch in index.scan():
         is_like = pc.or_(pc.is_in(batch["digest"], digests), pc.is_in(batch["letters"], letters))
         if digests.null_count or batch["digest"].null_count:

@@ -86,7 +86,7 @@ def _list_row_group(
         with listing.row(f"{path}, row {number}"):
             key = row.get(columns.get("id"))
             listing.add(
-                audio=str(path) if member else cell.get("path"),  # a cell may only name a file
+                audio=str(path) if member else cell.get("path") or "",  # a cell may only name a file
                 text=row[columns["text"]],
                 key=f"{path.stem}-{number}" if key in (None, "") else str(key),
                 speaker=row.get(columns.get("speaker")),

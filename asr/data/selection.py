@@ -71,7 +71,7 @@ class Selection(Sequence[Utterance]):
     def take(self, places: NDArray[np.integer]) -> list[Utterance]:
         rows = places + np.searchsorted(self._kept_before, places, "right")
         numbers = np.searchsorted(self._first_rows, rows, "right") - 1
-        found = {}
+        found: dict[int, Utterance] = {}
         for number in set(numbers.tolist()):
             split = self.splits[number]
             wanted = np.flatnonzero(numbers == number)

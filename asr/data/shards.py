@@ -99,7 +99,7 @@ def is_nemo_tarred(source: Path) -> bool:
     if not any(_nemo_archives(source).glob("audio_*.tar")):
         return False
     with source.open("rb") as file:
-        return bool(NEMO_SHARD_ID.search(file.readline()))
+        return bool(NEMO_SHARD_ID.search(file.read(1 << 20)))
 
 
 def nemo_tarred(source: Path, split: str | None = None) -> Source:

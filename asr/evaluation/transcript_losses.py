@@ -60,11 +60,8 @@ class Judge:
         self._network = recognizer.network
         self._recognizer = recognizer
         self._tokenizer = recognizer.tokenizer
-        if self._tokenizer.needs_lower_case([alphabet]):
-            self._fit_text = str.lower
-            alphabet = alphabet.lower()
-        else:
-            self._fit_text = str
+        self._fit_text = str.lower if self._tokenizer.needs_lower_case([alphabet]) else str
+        alphabet = self._fit_text(alphabet)
         self._alphabet = set(alphabet)
         self._fit_heard = case_fitting(alphabet)
 

@@ -75,5 +75,5 @@ def _count(texts: Sequence[str], tokenizer: Tokenizer) -> LabelCounts:
         by_utterance=np.array([len(row) for row in rows], np.int64),
         by_label=np.bincount(np.fromiter(chain.from_iterable(rows), np.int64), minlength=tokenizer.size),
         unspellable=unspellable,
-        lacking=tokenizer.lacking(texts[place] for place in unspellable),
+        lacking=tokenizer.lacking(texts[place] for place in unspellable.tolist()),
     )

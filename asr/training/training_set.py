@@ -44,7 +44,7 @@ def make_tokenizer(settings: schema.Tokenizer, utterances: Selection, data: sche
     for split in utterances.splits:
         seconds[split.corpus] += split.corpus.splits[split.name].seconds
     shares = dict(zip(seconds, corpora.shares(data, list(seconds.values())), strict=True))
-    texts = []
+    texts: list[str] = []
     for split in utterances.splits:
         share = shares[split.corpus] * len(split.index) / len(by_corpus[split.corpus])
         count = math.ceil(share * min(len(utterances), TOKENIZER_UTTERANCES))

@@ -119,7 +119,7 @@ class Validator(lightning.Callback):
         options = Options(precision=frozen.precision, cache_dir=settings.finetune.cache) if frozen else None
         recognizer = Recognizer(accelerate.for_inference(network), module.data.tokenizer, settings.decoder, options)
         scores = {}
-        texts = []
+        texts: list[str] = []
         for name, dev in self.dev.items():  # two folders may use the same ids
             hypotheses = {key: result.text for key, result in transcripts_for(recognizer, dev, None).items()}
             scores[name] = score({utterance.id: utterance.text for utterance in dev}, hypotheses)

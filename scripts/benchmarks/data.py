@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -45,7 +46,7 @@ FILES = 600
 SHARD_ROWS = 200
 BATCH_SECONDS = 300
 ROUNDS = 3
-LAUNCHES = {281_000: [2], 30_000_000: [2, 8, 12]}  # utterances, and the numbers of workers that resume
+LAUNCHES = {281_000: [8], 30_000_000: [8, 12]}  # utterances, and the numbers of workers that resume
 
 Epoch = Callable[[], float]  # goes through the corpus, and returns the seconds of audio that it gave
 
@@ -134,13 +135,13 @@ def _rates(bench: Bench, case: str, sides: dict[str, Epoch]) -> Row:
 
 
 def _files_opened(epoch: Epoch) -> int:
-    opened = []
-    is_counting = True
-    sys.addaudithook(lambda event, arguments: is_counting and event == "open" and opened.append(arguments[0]))
+    events: Counter[str] = Counter()
     close_shards()
+    is_counting = True  # a hook cannot be removed, and must not slow the later rounds
+    sys.addaudithook(lambda event, _: events.update([event]) if is_counting else None)
     epoch()
     is_counting = False
-    return len(opened)
+    return events["open"]
 
 
 def write_large_index(data: Path, size: int) -> Path:
