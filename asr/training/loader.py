@@ -13,6 +13,7 @@ from typing import Any
 from lightning.fabric.utilities.data import suggested_max_num_workers
 from torch.utils.data import DataLoader
 
+from asr.core.pages import release_freed
 from asr.core.signals import STOP_SIGNALS
 from asr.data.batch_source import BatchSource, Share
 from asr.data.loading import Batch
@@ -43,6 +44,7 @@ def make_loader(sampler: Sampler, workers: int | None = None, gpus: int = 0) -> 
     """`gpus` is how many of this machine's GPUs the job uses. They share its cores unless `workers` is given."""
     if workers is None:  # on the CPU, workers would only take cores from the model
         workers = _workers_per_gpu(gpus) if gpus else 0
+    release_freed()  # planning a large epoch leaves much
     if workers:
         gc.freeze()  # or each forked worker's collector would touch, and so copy, the whole corpus
     reader: Any = sampler.source.reader()
