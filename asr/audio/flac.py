@@ -6,11 +6,17 @@ both wait for the last one's result, so doing the two in one loop lets the proce
 Positions are in bits. A function that meets anything unexpected returns `FAILED`, and the file then goes to FFmpeg.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
-from numba import int64, uint64
-from numba.cpython.unsafe.numbers import leading_zeros
+from numba.cpython.unsafe import numbers
 from numpy.typing import NDArray
+
+# In compiled code these are calls that take and give whole numbers, which their own annotations do not say.
+int64: Any = numba.int64
+uint64: Any = numba.uint64
+leading_zeros: Any = numbers.leading_zeros
 
 Windows = NDArray[np.uint64]  # the 64 bits from every 32nd bit of the data
 Integers = NDArray[np.int32]
