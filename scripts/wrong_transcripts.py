@@ -25,11 +25,11 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("split")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for `asr inspect`")
-    parser.add_argument("--utterances", type=int, help="a random subset of this size (default: all)")
+    parser.add_argument("--shortest", type=int, metavar="N", help="only that many utterances, to save time")
     arguments = parser.parse_intermixed_args()
     rng = random.Random(0)
     utterances = Corpus(arguments.data).read(arguments.split)
-    utterances = rng.sample(utterances, arguments.utterances or len(utterances))
+    utterances = sorted(utterances, key=lambda utterance: utterance.duration)[: arguments.shortest]
     planted = plant(utterances, rng)
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, "data")
@@ -43,7 +43,8 @@ def main() -> None:
         if row["id"] in planted or rank <= len(top):
             print(rank, row["excess"], row["id"], planted.get(row["id"], "as published"))
     found = sum(row["id"] in planted for row in top)
-    print(f"{found} of {len(planted)} planted are in the first {len(top)} of {len(utterances)}")
+    hours = sum(utterance.duration for utterance in utterances) / 3600
+    print(f"{found} of {len(planted)} planted are in the first {len(top)} of {len(utterances)} ({hours:.2f} h)")
 
 
 def plant(utterances: list[Utterance], rng: random.Random) -> dict[str, str]:
