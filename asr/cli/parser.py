@@ -7,6 +7,7 @@ from collections.abc import Sequence
 COMMANDS = (  # in the order of `asr --help`
     "demo",
     "prepare",
+    "inspect",
     "train",
     "decode",
     "transcribe",
@@ -19,7 +20,7 @@ COMMANDS = (  # in the order of `asr --help`
     "average",
     "plan",
 )
-OPEN_MODELS = ("train", "decode", "transcribe", "stream", "lm", "export", "align", "average")
+OPEN_MODELS = ("inspect", "train", "decode", "transcribe", "stream", "lm", "export", "align", "average")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -59,20 +60,20 @@ def overlap_with_training(model: Path, corpus: Corpus, split: str) -> str | None
 
     If that was another folder, or is unknown, any split of `corpus` that is not held out may have been training data.
     """
-    trained_on, train = _training_data(model)
-    warning = overlap_warning(corpus, train, split, trained_on) if trained_on else None
-    if warning or is_for_training(split) or (trained_on and trained_on.folder.samefile(corpus.folder)):
-        return warning
+    trained_on = _training_data(model)
+    warning = " ".join(filter(None, (overlap_warning(corpus, train, split, other) for other, train in trained_on)))
+    if warning or is_for_training(split) or any(other.folder.samefile(corpus.folder) for other, _ in trained_on):
+        return warning or None
     return overlap_warning(corpus, [name for name in corpus.splits if name != split and not is_held_out(name)], split)
 
 
-def _training_data(model: Path) -> tuple[Corpus | None, list[str]]:
-    """A run's prepared folder and training splits, if they can still be found."""
-    try:
+def _training_data(model: Path) -> list[tuple[Corpus, list[str]]]:
+    """Those of a run's prepared folders that can still be found, each with its training splits."""
+    found = []
+    with suppress(InputError, OSError, yaml.YAMLError, LookupError, TypeError):
         data = yaml.safe_load(read_text(Path(model_input(model).name) / RUN_SETTINGS))["data"]
-        corpus = Corpus(Path(data["dir"]))
-        train = [data["train"]] if isinstance(data["train"], str) else list(data["train"])
-        corpus.require(*train)
-    except (InputError, OSError, yaml.YAMLError, LookupError, TypeError):
-        return None, []
-    return corpus, train
+        folders, splits = ([data[key]] if isinstance(data[key], str) else data[key] for key in ("dir", "train"))
+        for corpus in (Corpus(Path(folder)) for folder in folders if Path(folder).is_dir()):
+            if train := [split for split in splits if split in corpus.splits]:
+                found.append((corpus, train))
+    return found

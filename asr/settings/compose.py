@@ -238,6 +238,9 @@ def targets(config: Any, source: object) -> list[str]:
 def quote_path(override: str) -> str:
     """Paths hold characters that mean something to Hydra's grammar: commas, brackets, accents, leading zeros."""
     key, _, value = override.partition("=")
+    if key == "data.dir" and value.startswith("[") and value.endswith("]"):  # the folders of a mix
+        folders = ",".join(_quoted(folder.strip()) for folder in value[1:-1].split(","))
+        return override if re.search(r"""[\[, ]['"$]""", value) else f"{key}=[{folders}]"
     if key.endswith(PATH_KEYS) and value not in ("", "null") and value[0] not in "'\"$":
         return f"{key}={_quoted(value)}"
     return override

@@ -201,9 +201,11 @@ class SpecAugment(Buildable):
 
 @dataclass
 class Data:
-    dir: Text
+    dir: Annotated[Any, either(TEXT, list_of(TEXT, 1))]
     train: Annotated[Any, either(TEXT, list_of(TEXT, 1))]
     dev: Names | None
+    weights: Annotated[Any, list_of(number(0, above=True), 1)] | None
+    temperature: Positive | None
     step_seconds: Positive | None
     batch_seconds: Annotated[Any, either(number(0, above=True), one_of("auto"))]
     batch_tokens: Count

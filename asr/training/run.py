@@ -16,11 +16,9 @@ from omegaconf import DictConfig
 from asr.accelerate import check_compiler
 from asr.core.errors import InputError
 from asr.core.trust import trusting
-from asr.data.corpus import Corpus
-from asr.data.overlap import overlap_warning
 from asr.models.contract import check_encoder
 from asr.settings.compose import flatten, given_keys, instantiate, is_settings_file, plain
-from asr.settings.schema import Data, Train
+from asr.settings.schema import Train
 from asr.settings.typed import typed
 from asr.store import open_model
 from asr.store.checkpoint import CHECKPOINTS, Checkpoint, newest_checkpoint
@@ -28,6 +26,7 @@ from asr.store.guard import own_modules
 from asr.store.model_folder import MODEL, StoredModel, build_network, save_folder
 from asr.text.tokenizer import Tokenizer
 from asr.training import finetune
+from asr.training.corpora import fingerprint, open_corpora, read_splits
 from asr.training.loggers import open_loggers
 from asr.training.module import Lineage, TransducerModule
 from asr.training.priors import start_at_label_frequencies
@@ -38,7 +37,7 @@ from asr.training.run_folder import LOGS, RunFolder
 from asr.training.saving import Saver
 from asr.training.sizing import describe_step, size_batches
 from asr.training.trainer import bad_trainer_setting, make_trainer
-from asr.training.training_set import TrainingSet, fingerprint, make_tokenizer, read_splits, split_names
+from asr.training.training_set import TrainingSet, make_tokenizer
 from asr.training.validation import Validator
 
 log = logging.getLogger(__name__)
@@ -76,10 +75,10 @@ class Launch:
         callbacks = [self.start, self.validator, Reporter(asked.trainer, self.validator, self.path), self.saver]
         self.trainer = make_trainer(asked.trainer, self.path / LOGS, callbacks)
 
-        corpus = Corpus(Path(asked.data.dir))
-        self.utterances = read_splits(corpus, asked.data.train, "train")
+        corpora = open_corpora(asked.data)
+        self.utterances = read_splits(corpora, asked.data.train, "train")
         self.corpus_identity = fingerprint(self.utterances)
-        self.validator.set_dev(read_splits(corpus, asked.data.dev, "dev"), _overlaps(asked.data, corpus))
+        self.validator.set_dev(read_splits(corpora, asked.data.dev, "dev"), self.utterances)
 
     def assemble(self) -> TransducerModule | None:
         """The module as it stood at the newest checkpoint, or else at the start. None if the run has finished."""
@@ -143,7 +142,7 @@ class Launch:
         if origin and not (settings.finetune.new_tokenizer or settings.tokenizer.path):
             finetune.check_tokenizer_settings(settings.tokenizer, origin, self.given)
             return origin.tokenizer
-        return make_tokenizer(settings.tokenizer, self.utterances)
+        return make_tokenizer(settings.tokenizer, self.utterances, settings.data)
 
     def fit(self, module: TransducerModule) -> int:
         """Train until the run ends or is stopped. Returns the signal that stopped it, or 0."""
@@ -215,9 +214,3 @@ def _utterance_seconds(data: TrainingSet, origin: StoredModel | None) -> float |
         return seconds
     inherited = origin.config.get("utterance_seconds")
     return None if inherited is None else max(inherited, seconds)
-
-
-def _overlaps(data: Data, corpus: Corpus) -> list[str]:
-    """A sentence for each dev split that shares audio with the training set."""
-    train = split_names(data.train)
-    return list(filter(None, (overlap_warning(corpus, train, split) for split in split_names(data.dev))))

@@ -103,8 +103,9 @@ def test_the_worst_batches_come_first():
     seconds = [
         max(u.duration / speed for u, speed in zip(*order[:2], strict=True)) for order in plan.orders(0, 0, 1, 1)
     ]
-    padded = np.array([len(batch) for batch in plan.batches]) * seconds
-    for cost in (padded, padded * seconds, padded * [tokens[batch].max() + 1 for batch in plan.batches]):
+    batches = [plan.batch(position)[0] for position in range(len(plan))]
+    padded = np.array([len(batch) for batch in batches]) * seconds
+    for cost in (padded, padded * seconds, padded * [tokens[batch].max() + 1 for batch in batches]):
         assert cost.argmax() < 3
 
 
