@@ -14,8 +14,9 @@ from gpu_checks.runner import ROOT
 WHEELS, AN4, LIBRISPEECH = "wheels", "an4", "LibriSpeech"
 MARK = ".gpu-check"  # in an output folder of ours
 USUAL_IMAGE = frozenset(
-    "click filelock huggingface-hub jinja2 lightning matplotlib numba numpy onnx onnxruntime onnxscript packaging "  # noqa: SIM905
-    "protobuf psutil pytest pyyaml regex safetensors sentencepiece tensorboard torch torchaudio tqdm urllib3".split()
+    "click filelock huggingface-hub jinja2 lightning llvmlite matplotlib numba numpy onnx onnxruntime onnxscript "  # noqa: SIM905
+    "packaging protobuf psutil pyarrow pytest pyyaml regex safetensors sentencepiece tensorboard torch torchaudio tqdm "
+    "tqdm urllib3".split()
 )
 PLATFORMS = [f"manylinux_2_{glibc}_x86_64" for glibc in range(17, 32)] + ["manylinux2014_x86_64"]
 DEV_PER_SPEAKER = 6

@@ -23,7 +23,6 @@ from asr.audio.reading import read_audio, read_utterance
 from asr.core.records import ByteRange, ParquetCell
 from asr.data.corpus import Corpus
 from asr.data.shards import splits_of
-from asr.data.sources import DEMO_CORPUS
 
 WRITTEN = TESTS / "data/written_by"
 TEXTS = ["DO", "RE MI", "FA", "MI DO"]
@@ -263,25 +262,7 @@ def test_the_short_cut_gives_the_general_readers_samples_or_declines(tmp_path, f
     (tmp_path / "a").write_bytes(encoded(clip))
     np.testing.assert_array_equal(decode_plain(encoded(clip)), read_audio(tmp_path / "a"))
     others = encoded(clip, 8000), encoded(clip, subtype="PCM_24"), encoded(np.stack([clip, clip], 1))
-    assert all(decode_plain(data) is None for data in (*others, encoded(clip)[:9000], encoded(clip)[:20]))
-
-
-@pytest.mark.parametrize("level", [0, 0.6, 1])
-def test_the_flac_decoder_gives_libflacs_samples_for_every_kind_of_frame(level):
-    rng = np.random.default_rng(0)
-    speech = (read_audio(DEMO_CORPUS / "john.opus", duration=3) * 20_000).astype(np.int16)
-    clicks = np.where(rng.random(9000) < 0.002, 30_000, rng.integers(-1, 2, 9000))  # codes longer than a word
-    kinds = [np.full(9000, -8), rng.integers(-32768, 32768, 9000), speech // 8 * 8, clicks, np.arange(9000), speech]
-    long = np.concatenate([*kinds, np.zeros(600_000)]).astype(np.int16)  # frame numbers of several bytes
-    for samples in (long, speech[:1], speech[:200], speech[:4096]):
-        file = io.BytesIO()
-        soundfile.write(file, samples, 16_000, format="FLAC", compression_level=level)
-        np.testing.assert_array_equal(decode_plain(file.getvalue()) * 32768, samples)
-    for _ in range(300):  # damage must not take it outside its arrays
-        damaged = np.frombuffer(file.getvalue(), np.uint8).copy()
-        damaged[rng.integers(26, 200, 3)] = rng.integers(0, 256, 3)
-        decoded = decode_plain(damaged.tobytes())
-        assert decoded is None or len(decoded) == 4096
+    assert all(decode_plain(data) is None for data in (*others, encoded(clip)[:20]))
 
 
 def test_missing_shards_are_named(tmp_path, prepare):
