@@ -1,4 +1,4 @@
-"""ONNX export, in the layout that sherpa-onnx reads for NeMo-style transducers."""
+"""ONNX export, in the layout that sherpa-onnx reads for NeMo-style models."""
 
 import logging
 from pathlib import Path
@@ -45,8 +45,6 @@ def export(
     """
     outputs = claim_export(out, Path(model.source), replace)
     network = model.build()
-    if not network.topology.has_joint:
-        raise InputError(f"{model.source} is a CTC model, and export writes a transducer's three graphs")
     chunk = chunk_frames(network, chunk_ms) if chunk_ms or (network.chunks and chunk_ms is None) else 0
     obstacle = sherpa_obstacle(network, chunk)
     with outputs.replacing() as folder:
@@ -64,8 +62,8 @@ def export(
             difference = check_int8(network, folder)
     if obstacle:
         log.warning("sherpa-onnx cannot run this export, because %s. `asr transcribe` and `asr decode` can.", obstacle)
-    elif network.frontend.normalises_per_utterance:
-        log.warning("sherpa-onnx only approximates Parakeet's features, so its text can differ from ours in places.")
+    elif network.frontend.is_centred:
+        log.warning("sherpa-onnx only approximates NeMo's features, so its text can differ from ours in places.")
     return difference
 
 

@@ -1,4 +1,7 @@
-"""The three graphs. sherpa-onnx binds their tensors by position; docs/export.md lists them."""
+"""A transducer's three graphs, or CTC's one.
+
+sherpa-onnx binds their tensors by position; docs/export.md lists them.
+"""
 
 import shutil
 import warnings
@@ -10,6 +13,7 @@ from torch import Tensor, nn
 
 from asr.models import Transducer
 from asr.models.cache import FRAMES_DONE, KEYS, Cache, StreamState
+from asr.models.encoder import subsampled
 
 GRAPHS = ("encoder.onnx", "decoder.onnx", "joiner.onnx")
 LARGE_WEIGHTS = "encoder.weights"
@@ -22,11 +26,15 @@ class Graph(nn.Module):
         super().__init__()
         self.network = network
 
+    def output(self, frames: Tensor) -> Tensor:
+        """The layout has a transducer's frames as [N, H, T], and CTC's log-probabilities as [N, T, labels + 1]."""
+        return frames.transpose(1, 2) if self.network.topology.has_joint else frames.log_softmax(2)
+
 
 class EncoderGraph(Graph):
     def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         frames, lengths = self.network.encode(features.transpose(1, 2), lengths)
-        return frames.transpose(1, 2), lengths
+        return self.output(frames), lengths
 
 
 class StreamingEncoderGraph(Graph):
@@ -43,7 +51,7 @@ class StreamingEncoderGraph(Graph):
             state[name] = part.reshape(-1, *empty[name].shape[1:])
         cache = Cache(state)
         frames = self.network.encode_chunk(features.transpose(1, 2), lengths, cache)
-        return frames.transpose(1, 2), self.network.encoder.output_length(lengths), *in_layout(cache.state)
+        return self.output(frames), subsampled(lengths, self.network.subsampling), *in_layout(cache.state)
 
 
 def in_layout(state: StreamState) -> tuple[Tensor, Tensor, Tensor]:
@@ -88,12 +96,12 @@ def state_shape(network: Transducer) -> tuple[int, int]:
 def sherpa_obstacle(network: Transducer, chunk: int) -> str | None:
     """Why sherpa-onnx would decode this model wrongly, if it would."""
     topology = network.topology
-    if network.frontend.style not in (["online"] if chunk else ["librosa", "parakeet"]):
+    if network.frontend.style not in (["online", "nemo"] if chunk else ["librosa", "parakeet", "nemo"]):
         wanted = "'online' to stream" if chunk else "'librosa' offline"
         return f"it computes the features of the front end {wanted}, and this model's is '{network.frontend.style}'"
     if chunk and topology.kind == "tdt":
         return "it has no streaming search for TDT"
-    if topology.hat or topology.kind not in ("rnnt", "tdt"):
+    if topology.hat or topology.kind not in ("rnnt", "tdt", "ctc"):
         return f"it has no search for {'HAT' if topology.hat else topology.kind} models"
     if topology.durations != tuple(range(len(topology.durations))):
         return "it takes TDT's durations to be 0, 1, 2 and so on"
@@ -105,18 +113,14 @@ def write_graphs(network: Transducer, folder: Path, chunk: int, traces_encoder: 
 
     An encoder that is not traced goes through `torch.export`.
     """
-    layers, hidden = state_shape(network)
+    has_joint = network.topology.has_joint
     features = torch.randn(2, network.frontend.bins, 64)
     lengths = torch.tensor([64, 37])
-    token = torch.ones(2, 1, dtype=torch.int32)
-    slot = torch.zeros(layers, 2, hidden)
-    joint = torch.randn(2, network.joint.encoder_projection.out_features, 1)
     batch = {0: "N"}
-    slots = {1: "N"}
     scratch = folder / "scratch"
     scratch.mkdir()  # a large encoder is first written as one file per weight
     inputs = {"features": (features, {0: "N", 2: "T"}), "lengths": (lengths, batch)}
-    outputs = {"frames": {0: "N", 2: "frames"}, "frame_lengths": batch}
+    outputs = {"frames": {0: "N", 2 if has_joint else 1: "frames"}, "frame_lengths": batch}
     metadata = dict[str, object]()
     if chunk:
         names = "cache_last_channel", "cache_last_time", "cache_last_channel_len"
@@ -127,26 +131,16 @@ def write_graphs(network: Transducer, folder: Path, chunk: int, traces_encoder: 
         metadata["window_size"] = metadata["chunk_shift"] = chunk * network.subsampling
     encoder_graph = StreamingEncoderGraph(network) if chunk else EncoderGraph(network)
     (_trace if traces_encoder else _export)(encoder_graph, inputs, outputs, scratch / "encoder.onnx")
-    _trace(
-        DecoderGraph(network),
-        {"token": (token, batch), "length": (token[:, 0], batch), "state0": (slot, slots), "state1": (slot + 0, slots)},
-        {"prediction": batch, "next_length": batch, "next_state0": slots, "next_state1": slots},
-        folder / "decoder.onnx",
-    )
-    _trace(
-        JoinerGraph(network),
-        {"frame": (joint, batch), "prediction": (joint + 1, batch)},
-        {"logits": batch},
-        folder / "joiner.onnx",
-    )
+    if has_joint:
+        _write_decoder_and_joiner(network, folder)
+        metadata["pred_rnn_layers"], metadata["pred_hidden"] = state_shape(network)
+    known_type = "EncDecRNNTBPEModel" if has_joint else "EncDecHybridRNNTCTCBPEModel" if chunk else "EncDecCTCModelBPE"
 
     metadata |= {
         # Without a type that it knows, sherpa-onnx refuses the model and does not decode it wrongly.
-        "model_type": "asr-transducer" if sherpa_obstacle(network, chunk) else "EncDecRNNTBPEModel",
-        "vocab_size": network.vocab_size,
+        "model_type": "asr-transducer" if sherpa_obstacle(network, chunk) else known_type,
+        "vocab_size": network.vocab_size + (not has_joint and not chunk),  # only offline CTC counts the blank
         "subsampling_factor": network.subsampling,
-        "pred_rnn_layers": layers,
-        "pred_hidden": hidden,
         "feat_dim": network.frontend.bins,
         "normalize_type": "per_feature" if network.frontend.normalises_per_utterance else "NA",
         "url": f"asr-transducer/{network.topology.kind}",  # sherpa-onnx looks for "tdt" here
@@ -160,6 +154,27 @@ def write_graphs(network: Transducer, folder: Path, chunk: int, traces_encoder: 
     onnx.save(encoder, folder / "encoder.onnx", save_as_external_data=too_large, location=LARGE_WEIGHTS)
     if too_large:  # ONNX lets only its owner read it
         shutil.copymode(folder / "encoder.onnx", folder / LARGE_WEIGHTS)
+
+
+def _write_decoder_and_joiner(network: Transducer, folder: Path) -> None:
+    layers, hidden = state_shape(network)
+    token = torch.ones(2, 1, dtype=torch.int32)
+    slot = torch.zeros(layers, 2, hidden)
+    joint = torch.randn(2, network.joint.encoder_projection.out_features, 1)
+    batch = {0: "N"}
+    slots = {1: "N"}
+    _trace(
+        DecoderGraph(network),
+        {"token": (token, batch), "length": (token[:, 0], batch), "state0": (slot, slots), "state1": (slot + 0, slots)},
+        {"prediction": batch, "next_length": batch, "next_state0": slots, "next_state1": slots},
+        folder / "decoder.onnx",
+    )
+    _trace(
+        JoinerGraph(network),
+        {"frame": (joint, batch), "prediction": (joint + 1, batch)},
+        {"logits": batch},
+        folder / "joiner.onnx",
+    )
 
 
 Axes = dict[int, str]

@@ -16,11 +16,13 @@ def flush_samples(chunk_ms: int | None) -> int:
     return SAMPLE_RATE * (chunk_ms + 300) // 1000 if chunk_ms else 0
 
 
-def open_in_sherpa(folder: Path, streaming: bool) -> Any:
+def open_in_sherpa(folder: Path, streaming: bool, ctc: bool = False) -> Any:
     import sherpa_onnx
 
     files = {Path(name).stem: str(folder / name) for name in (*GRAPHS, "tokens.txt")}
     kind = sherpa_onnx.OnlineRecognizer if streaming else sherpa_onnx.OfflineRecognizer
+    if ctc:
+        return kind.from_nemo_ctc(model=files["encoder"], tokens=files["tokens"], num_threads=torch.get_num_threads())
     return kind.from_transducer(**files, model_type="", num_threads=torch.get_num_threads())
 
 

@@ -78,10 +78,12 @@ def check_text(network: Transducer, folder: Path, in_sherpa: bool) -> None:
     if not (in_sherpa and importlib.util.find_spec("sherpa_onnx")):
         return
     del exported  # or a large model would be in memory three times
-    sherpa = open_in_sherpa(folder, bool(original.options.chunk_ms))
-    if not network.frontend.normalises_per_utterance and not _hears_the_same(sherpa, original, clips):
+    streams = bool(original.options.chunk_ms)
+    sherpa = open_in_sherpa(folder, streams, ctc=not network.topology.has_joint)
+    can_compare = not network.frontend.is_centred and (streams or network.topology.has_joint)
+    if can_compare and not _hears_the_same(sherpa, original, clips):
         raise InputError("the model hears other features in sherpa-onnx; nothing was written")
-    if not original.options.chunk_ms:  # sherpa-onnx hears each clip whole, where `transcribe` may cut it
+    if not streams:  # sherpa-onnx hears each clip whole, where `transcribe` may cut it
         expected = [
             original.tokenizer.text(best.tokens) for best, *_ in original.search.decode(original.encoder(clips))
         ]
@@ -140,6 +142,10 @@ def _log_probs_along(result: Any, original: Recognizer, clip: Samples) -> list[f
     return log_probs
 
 
+def _as_exported(network: Transducer, frames: Tensor) -> Tensor:
+    return frames if network.topology.has_joint else frames.log_softmax(2)
+
+
 def _outputs(network: Transducer, exported: ExportedNetwork) -> Iterator[tuple[str, Tensor, Tensor]]:
     """Every remainder of the subsampling factor, one frame and a long clip, each alone and in a padded batch."""
     rng = torch.Generator().manual_seed(0)
@@ -150,11 +156,12 @@ def _outputs(network: Transducer, exported: ExportedNetwork) -> Iterator[tuple[s
             noise = torch.randn(batch, length, network.frontend.bins, generator=rng)
             inputs = noise * network.feature_std + network.feature_mean, torch.linspace(length, 1, batch).long()
             if exported.chunks:
-                frames = network.encode_chunk(*inputs, caches[0])
+                frames = _as_exported(network, network.encode_chunk(*inputs, caches[0]))
                 their_frames = exported.encode_chunk(*inputs, caches[1])
                 yield f"encoder on {batch} chunks of {length} frames", frames, their_frames
                 continue
             (frames, lengths) = network.encode(*inputs)
+            frames = _as_exported(network, frames)
             try:
                 (their_frames, their_lengths) = exported.encode(*inputs)
             except (Fail, InvalidArgument, RuntimeException):
@@ -165,6 +172,8 @@ def _outputs(network: Transducer, exported: ExportedNetwork) -> Iterator[tuple[s
             yield f"encoder at {batch} x {length} frames", frames, their_frames
             yield f"encoder's length at {batch} x {length} frames", lengths.double(), their_lengths.double()
 
+        if not network.topology.has_joint:
+            continue
         tokens = torch.full((batch,), network.vocab_size)
         state = network.initial_state(batch)
         their_state = exported.initial_state(batch)

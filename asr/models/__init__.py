@@ -7,6 +7,7 @@ from asr.models.conformer import Conformer
 from asr.models.encoder import Encoded, Encoder
 from asr.models.frontend import LogMel
 from asr.models.joint import AdditiveJoint, FeedForwardJoint
+from asr.models.nemo_conformer import NemoConformer
 from asr.models.predictors import LSTMPredictor, StatelessPredictor, TransformerPredictor
 from asr.models.transducer import Transducer
 
@@ -18,6 +19,7 @@ __all__ = [
     "FeedForwardJoint",
     "LSTMPredictor",
     "LogMel",
+    "NemoConformer",
     "StatelessPredictor",
     "Transducer",
     "TransformerPredictor",

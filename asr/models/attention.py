@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from asr.models.cache import FRAMES_DONE, Cache
 from asr.models.packing import Packing
 
 Past = Callable[[Tensor], Tensor] | None  # in a stream, puts the frames [B, T, D] of earlier chunks before these
@@ -36,9 +37,20 @@ class Attention(nn.Module):
         """What all blocks need to know of the frames' positions. In streams, the frames start from `first` [B, 1]."""
         raise NotImplementedError
 
+    def stream_positions(self, packing: Packing, dtype: torch.dtype, cache: Cache, left: int) -> tuple[Tensor, ...]:
+        """As `positions`, for the next chunk of the streams in `cache`, which keep `left` earlier frames."""
+        return self.positions(packing, dtype, first=cache[FRAMES_DONE][:, None])
+
     def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
         """Each is [B, heads, T, head_dim]. `mask` is boolean, or is added to the scores."""
         return F.scaled_dot_product_attention(query, key, value, mask)
+
+    def _query_key_value(self, padded: Tensor, past: Past) -> tuple[Tensor, ...]:
+        """From [B, T, 3 * dim]. In a stream, the keys and values include those of the earlier chunks."""
+        if past is None:
+            return self._split_heads(padded, 3)
+        dim = self.heads * self.head_dim
+        return *self._split_heads(padded[..., :dim], 1), *self._split_heads(past(padded[..., dim:]), 2)
 
     def _split_heads(self, padded: Tensor, parts: int) -> tuple[Tensor, ...]:
         """[B, T, parts * dim] as so many tensors [B, heads, T, head_dim]."""
@@ -67,12 +79,7 @@ class RotaryAttention(Attention):
     def attend_rows(self, query_key: Tensor, value: Tensor, context: Context, past: Past) -> Tensor:
         """[N, dim], from `query_key` [N, 2 * heads, head_dim] and `value` [N, heads, head_dim]."""
         padded = context.packing.pad(torch.cat([query_key, value], 1).flatten(1))  # [B, T, 3 * dim]
-        if past is None:
-            query, key, value = self._split_heads(padded, 3)
-        else:
-            dim = self.heads * self.head_dim
-            (query,) = self._split_heads(padded[..., :dim], 1)
-            key, value = self._split_heads(past(padded[..., dim:]), 2)
+        query, key, value = self._query_key_value(padded, past)
         return _merge_heads(self.attend(query, key, value, context.mask), context.packing)
 
 
@@ -87,19 +94,31 @@ class RelativeAttention(Attention):
 
     def positions(self, packing: Packing, dtype: torch.dtype, first: Tensor | None = None) -> tuple[Tensor, ...]:
         """Sines and cosines [2T, dim] of the distances from query back to key, from T down to 1 - T."""
-        frames = packing.valid.shape[1]
-        distance = frames - torch.arange(2 * frames, device=packing.valid.device)
-        cos, sin = _waves(distance[:, None].float(), self.heads * self.head_dim)
-        return (torch.stack([sin, cos], 2).flatten(1).to(dtype),)
+        return (self._distance_waves(packing.valid.shape[1], packing.valid.device, dtype),)
 
-    def forward(self, x: Tensor, context: Context, past: None) -> Tensor:
-        query, key, value = self._split_heads(context.packing.pad(self.project(self.norm(x))), 3)
+    def stream_positions(self, packing: Packing, dtype: torch.dtype, cache: Cache, left: int) -> tuple[Tensor, ...]:
+        """The waves for all K keys, and [B, 1, T, K]: which of them lies between each query and each key."""
+        batch, frames = packing.valid.shape
+        device = packing.valid.device
+        key = cache.order_keys(torch.arange(left + frames, device=device).repeat(batch, 1))
+        columns = frames - torch.arange(frames, device=device)[:, None] + key[:, None, None]
+        return self._distance_waves(left + frames, device, dtype), columns
+
+    def _distance_waves(self, frames: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+        distance = frames - torch.arange(2 * frames, device=device)
+        cos, sin = _waves(distance[:, None].float(), self.heads * self.head_dim)
+        return torch.stack([sin, cos], 2).flatten(1).to(dtype)
+
+    def forward(self, x: Tensor, context: Context, past: Past) -> Tensor:
+        query, key, value = self._query_key_value(context.packing.pad(self.project(self.norm(x))), past)
         batch, heads, frames, _ = query.shape
-        (waves,) = context.positions
+        waves = context.positions[0]
         distance_query = (query + self.distance_bias.to(query.dtype)) * self.head_dim**-0.5
         by_distance = self.score_distances(distance_query, waves)  # [B, heads, T, 2T]
-        # Query i meets key j in column T - i + j, so rows one shorter line the keys up.
-        by_key = by_distance.flatten(2)[..., frames:].reshape(batch, heads, frames, -1)[..., :frames]
+        if past:
+            by_key = by_distance.gather(3, context.positions[1].expand(-1, heads, -1, -1))
+        else:  # query i meets key j in column T - i + j, so rows one shorter line the keys up
+            by_key = by_distance.flatten(2)[..., frames:].reshape(batch, heads, frames, -1)[..., :frames]
         bias = by_key + torch.where(context.mask, 0.0, -torch.inf).to(by_key.dtype)
         attended = self.attend(query + self.content_bias.to(query.dtype), key, value, bias)
         return self.output(_merge_heads(attended, context.packing))

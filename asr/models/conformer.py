@@ -61,7 +61,7 @@ class Conformer(Encoder):
         self.subsampling = subsampling
         self.chunks = tuple(chunks or ())
         self.left_context = left_context or 0
-        _check_streaming(self.chunks, self.left_context, positions)
+        _check_streaming(self.chunks, self.left_context)
 
         self.subsample = Subsampling(bins, subsampling_channels, dim, subsampling)
         self.dropout = nn.Dropout(dropout)
@@ -82,13 +82,29 @@ class Conformer(Encoder):
         x = self.blocks(self.dropout(x), Context(packing, positions, mask))
         return Encoded(x, lengths, packing)
 
+    def finish(self, lower: Encoded, done: int) -> Encoded:
+        """Run the remaining blocks on what the first `done` of them gave for whole clips."""
+        x, lengths, packing = lower
+        positions = self.blocks.first.attention.positions(packing, compute_dtype(x))
+        context = Context(packing, positions, packing.valid[:, None, None])
+        for block in list(self.blocks)[done:]:
+            x = block(x, context)
+        return Encoded(x, lengths, packing)
+
     def _chunk_mask(self, valid: Tensor, chunk: int) -> Tensor:
         """[B, 1, queries, keys], from `valid` [B, T]."""
         frame = torch.arange(valid.shape[1], device=valid.device)
         chunk_start = frame // chunk * chunk
         ahead = frame - chunk_start[:, None]  # how far each key lies past the start of each query's chunk
-        visible = valid[:, None, None] & (ahead >= -self.left_context) & (ahead < chunk)
+        visible = valid[:, None, None] & (ahead >= -self.visible_left(chunk)) & (ahead < chunk)
         return visible | ~valid[:, None, :, None]  # padding may look anywhere, since no row may be empty
+
+    def visible_left(self, chunk: int) -> int:
+        """How many frames before a chunk of this size its frames attend to."""
+        return self.left_context
+
+    def subsample_chunk(self, features: Tensor, lengths: Tensor, cache: Cache) -> Encoded:
+        return self.subsample(cache.extend(LAST_FEATURES, features), lengths, self.subsampling, dense=True)
 
     def initial_cache(self, batch: int, room: int = 0) -> StreamState:
         zeros = self.subsample.output.weight.new_zeros
@@ -99,11 +115,12 @@ class Conformer(Encoder):
         return state
 
     def step(self, features: Tensor, lengths: Tensor, cache: Cache) -> Tensor:
-        x, _, packing = self.subsample(cache.extend(LAST_FEATURES, features), lengths, self.subsampling, dense=True)
+        x, _, packing = self.subsample_chunk(features, lengths, cache)
         done = cache[FRAMES_DONE][:, None]
-        heard = torch.arange(-self.left_context, 0, device=x.device) >= -done  # a young stream has less left context
+        back = torch.arange(self.left_context, 0, -1, device=x.device)
+        heard = (back <= done) & (back <= self.visible_left(packing.valid.shape[1]))  # a young stream has less
         mask = cache.order_keys(torch.cat([heard, packing.valid], 1))
-        positions = self.blocks.first.attention.positions(packing, compute_dtype(x), first=done)
+        positions = self.blocks.first.attention.stream_positions(packing, compute_dtype(x), cache, self.left_context)
         context = Context(packing, positions, mask[:, None, None])
         cache[FRAMES_DONE] = done[:, 0] + packing.valid.shape[1]
         for layer, block in enumerate(self.blocks):
@@ -133,13 +150,11 @@ class Conformer(Encoder):
         return f"heads={self.heads}, chunks={self.chunks}"
 
 
-def _check_streaming(chunks: Sequence[int], left_context: int, positions: str) -> None:
+def _check_streaming(chunks: Sequence[int], left_context: int) -> None:
     if not (chunks or left_context):
         return
     if not (any(chunks) and min(chunks) >= 0 and left_context > 0):
         raise InputError("a streaming encoder needs both chunks, such as [4,8,16,0], and a left_context, in frames")
-    if positions != "rotary":
-        raise InputError("a streaming encoder needs positions=rotary")
 
 
 class Blocks(nn.ModuleList):

@@ -38,6 +38,7 @@ class Encoder(nn.Module):
     dim: int  # the width of its frames
     subsampling: int  # feature frames for each of its frames
     chunks: tuple[int, ...] = ()  # the chunk sizes, in its frames, at which it can stream; 0 is the whole clip
+    lead: int = 0  # feature frames that come before the audio in a stream's first chunk; see `NemoConformer`
 
     def forward(self, features: Tensor, lengths: Tensor) -> Encoded:
         """Encode normalised `features` [B, T, bins], whose `lengths` [B] are on the host.

@@ -16,15 +16,18 @@ WINDOW = 400
 FFT = 512
 LEAD = (WINDOW - HOP) // 2  # how far a Kaldi window reaches past either end of its own 10 ms
 PREEMPHASIS = 0.97
+NEMO_STYLES = ("parakeet", "nemo")
+HANN_STYLES = ("online", *NEMO_STYLES)
 
 
 class LogMel(nn.Module):
-    """25 ms windows every 10 ms, in one of four styles.
+    """25 ms windows every 10 ms, in one of five styles.
 
     librosa:  what sherpa-onnx computes for NeMo-style models. Povey window, Slaney filters from 0 to 7,600 Hz.
     online:   what it computes for those that stream. The same with a Hann window, and filters up to 8,000 Hz.
     kaldi:    what it computes for icefall-style models. Povey window, Kaldi filters from 20 to 7,600 Hz, DC removed.
     parakeet: NeMo's own. Centred Hann window, Slaney filters up to 8,000 Hz, normalised per utterance.
+    nemo:     the same with no normalisation, as in NeMo's streaming models.
     """
 
     window: Tensor
@@ -43,16 +46,21 @@ class LogMel(nn.Module):
     def normalises_per_utterance(self) -> bool:
         return self.style == "parakeet"
 
+    @property
+    def is_centred(self) -> bool:
+        """Whether a window's middle is the start of its 10 ms, with silence outside the clip."""
+        return self.style in NEMO_STYLES
+
     def frames(self, samples: Tensor) -> Tensor:
-        return (samples if self.style == "parakeet" else samples + HOP // 2) // HOP
+        return (samples if self.is_centred else samples + HOP // 2) // HOP
 
     def forward(self, audio: Tensor, samples: Tensor) -> tuple[Tensor, Tensor]:
         """`audio` [B, S] with `samples` [B] on the host, as features [B, T, bins], zero past their lengths [B]."""
         frames = self.frames(samples)
         samples = upload(samples, audio.device)[:, None]
         with torch.autocast(audio.device.type, enabled=False):
-            windows = (_centred_windows if self.style == "parakeet" else _kaldi_windows)(audio, samples)
-            features = self.of_windows(windows[:, : int(frames.max())])
+            windows = (_centred_windows if self.is_centred else _kaldi_windows)(audio, samples)
+            features = self.of_windows(windows[:, : int(frames.max())], are_emphasised=self.is_centred)
         lengths = upload(frames, audio.device)[:, None, None]
         padding = torch.arange(features.shape[1], device=audio.device)[:, None] >= lengths
         features.masked_fill_(padding, 0)
@@ -61,23 +69,23 @@ class LogMel(nn.Module):
             features /= (features.square().sum(1, keepdim=True) / (lengths - 1).clamp(min=1)).sqrt() + 1e-5
         return features, frames
 
-    def of_windows(self, windows: Tensor) -> Tensor:
+    def of_windows(self, windows: Tensor, are_emphasised: bool = False) -> Tensor:
         """[B, T, WINDOW] as [B, T, bins]. A few rows at a time keep the spectra in the CPU's cache."""
         group = max(2048 // windows.shape[1], 1) if windows.is_cpu else len(windows)
-        return torch.cat([self._log_mel(part) for part in windows.split(group)])
+        return torch.cat([self._log_mel(part, are_emphasised) for part in windows.split(group)])
 
-    def _log_mel(self, windows: Tensor) -> Tensor:
+    def _log_mel(self, windows: Tensor, are_emphasised: bool) -> Tensor:
         signal = windows.new_zeros(*windows.shape[:2], FFT)
         if self.style == "kaldi":
             windows = windows - windows.mean(2, keepdim=True)
-        if self.style == "parakeet":
+        if are_emphasised:
             signal[..., :WINDOW] = windows
         else:  # Kaldi emphasises each window on its own; the first sample falls on the window's zero
             torch.sub(windows[..., 1:], windows[..., :-1], alpha=PREEMPHASIS, out=signal[..., 1:WINDOW])
         signal[..., :WINDOW] *= self.window
         squares = torch.view_as_real(_spectra(signal)).square_()
         energy = (squares[..., 0] + squares[..., 1]) @ self.filters
-        return (energy.add_(2**-24) if self.style in ("online", "parakeet") else energy.clamp_(min=2**-23)).log_()
+        return (energy.add_(2**-24) if self.style in HANN_STYLES else energy.clamp_(min=2**-23)).log_()
 
 
 def _spectra(signal: Tensor) -> Tensor:
@@ -92,13 +100,13 @@ def _spectra(signal: Tensor) -> Tensor:
 def _window_and_filters(style: str, bins: int) -> tuple[Tensor, Tensor]:
     if style == "kaldi":
         filters = F.pad(get_mel_banks(bins, FFT, SAMPLE_RATE, 20, 7600, 100, -500, 1.0)[0], (0, 1)).T
-    elif style in ("librosa", "online", "parakeet"):
+    elif style in ("librosa", *HANN_STYLES):
         top = 7600 if style == "librosa" else 8000
         filters = melscale_fbanks(FFT // 2 + 1, 0, top, bins, SAMPLE_RATE, norm="slaney", mel_scale="slaney")
     else:
-        raise InputError(f"unknown front end style '{style}'; choose librosa, online, kaldi or parakeet")
+        raise InputError(f"unknown front end style '{style}'; choose librosa, online, kaldi, parakeet or nemo")
     hann = torch.hann_window(WINDOW, periodic=style == "online")
-    return hann if style in ("online", "parakeet") else hann**0.85, filters
+    return hann if style in HANN_STYLES else hann**0.85, filters
 
 
 def _kaldi_windows(audio: Tensor, samples: Tensor) -> Tensor:

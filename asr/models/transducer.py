@@ -50,6 +50,8 @@ class Transducer(nn.Module):
             raise InputError(f"the encoder {type(self.encoder).__name__} must be a subclass of asr.models.Encoder")
         if self.encoder.chunks and frontend.normalises_per_utterance:
             raise InputError("the parakeet front end is normalised over the whole clip, so it cannot stream")
+        if self.encoder.chunks and frontend.is_centred != bool(self.encoder.lead):
+            raise InputError("in a stream, the front end 'nemo' and the encoder NemoConformer go only with each other")
         self.ctc = nn.Linear(self.encoder.dim, vocab_size + 1) if ctc_head else None
         if not self.topology.has_joint:
             return
@@ -110,8 +112,8 @@ class Transducer(nn.Module):
         return self.project(self.encoder.step(self.normalise(features), lengths, cache), ctc)
 
     def project(self, frames: Tensor, ctc: bool = False) -> Tensor:
-        """For the joint or, with `ctc`, to the CTC head's logits."""
-        head = self.ctc if ctc else self.joint.encoder_projection
+        """For the joint or, with `ctc` or no joint, to the CTC head's logits."""
+        head = self.ctc if ctc or not self.topology.has_joint else self.joint.encoder_projection
         if head is None:
             raise InputError("this model has no CTC head: it was trained with loss.ctc_weight=0")
         return head(frames)

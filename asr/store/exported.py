@@ -32,14 +32,16 @@ class ExportedNetwork:
         self.topology = Topology(**config["topology"])
         self.utterance_seconds: float | None = config.get("utterance_seconds")
         self.is_causal = bool(config["encoder"].get("chunks"))
-        self._encoder, self._decoder, self._joiner = (
-            _Graph(folder / f"{name}.onnx") for name in ("encoder", "decoder", "joiner")
-        )
+        self._encoder = _Graph(folder / "encoder.onnx")
         metadata = self._encoder.session.get_modelmeta().custom_metadata_map
-        if not {"subsampling_factor", "pred_rnn_layers", "pred_hidden"} <= metadata.keys():
+        of_predictor = ["pred_rnn_layers", "pred_hidden"] if self.topology.has_joint else []
+        if not {"subsampling_factor", *of_predictor} <= metadata.keys():
             raise InputError(f"{folder / 'encoder.onnx'} was not written by `asr export`")
         self.subsampling = int(metadata["subsampling_factor"])
-        self._state_shape = int(metadata["pred_rnn_layers"]), int(metadata["pred_hidden"])
+        self._state_shape = [int(metadata[key]) for key in of_predictor]
+        if self.topology.has_joint:
+            self._decoder = _Graph(folder / "decoder.onnx")
+            self._joiner = _Graph(folder / "joiner.onnx")
         self._folder = folder
         shift = int(metadata.get("chunk_shift", 0))
         self.chunks = (shift // self.subsampling,) if shift else ()
@@ -54,11 +56,15 @@ class ExportedNetwork:
         if self.chunks:
             raise InputError("a streaming export cannot hear a clip whole; use the model that it came from")
         frames, lengths = self._encoder(features.transpose(1, 2), lengths)
-        return frames.transpose(1, 2), lengths
+        return self._by_frame(frames), lengths
+
+    def _by_frame(self, output: Tensor) -> Tensor:
+        """[N, T, H]. Only a CTC model's graph gives that already."""
+        return output.transpose(1, 2) if self.topology.has_joint else output
 
     def project(self, frames: Tensor, ctc: bool = False) -> Tensor:
         """The encoder's graph ends with the projection."""
-        if ctc:
+        if ctc and self.topology.has_joint:
             raise InputError("an exported folder has no CTC head; use the model that it came from")
         return frames
 
@@ -72,7 +78,7 @@ class ExportedNetwork:
         frames, _, *next_state = self._encoder(features.transpose(1, 2), lengths, *(cache[name] for name in names))
         for name, value in zip(names, next_state, strict=True):
             cache[name] = value
-        return self.project(frames.transpose(1, 2), ctc)
+        return self.project(self._by_frame(frames), ctc)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.frontend.style.encode())

@@ -3,6 +3,7 @@
 import hashlib
 import http.server
 import json
+import shutil
 import socket
 import threading
 import time
@@ -12,6 +13,8 @@ from urllib.parse import unquote, urlsplit
 import huggingface_hub
 import pytest
 import safetensors.torch
+from archives import changed_archive
+from folders import TESTS
 from tones import speak
 
 import asr
@@ -35,7 +38,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
             commit = hashlib.sha1(revision.encode()).hexdigest()
             tree = [{"type": "file", "path": name, "size": len(data), "oid": commit} for name, data in files.items()]
             info = {"id": "owner/tones", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
-            pages = {f"/owner/tones/resolve/{commit}/{name}": data for name, data in files.items()}
+            pages = {f"/owner/tones/resolve/{at}/{name}": files[name] for name in files for at in (commit, revision)}
             pages[f"/api/models/owner/tones/revision/{revision}"] = json.dumps(info).encode()
             pages[f"/api/models/owner/tones/tree/{commit}"] = json.dumps(tree).encode()
             if body := pages.get(path):
@@ -106,7 +109,7 @@ def test_a_dropped_download_gives_one_message_and_then_completes(hub, monkeypatc
 
 
 def test_an_index_of_shards_cannot_lead_to_other_folders(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "parakeet_tdt", "encoder_config": {"scale_input": false}}')
+    shutil.copytree(TESTS / "toys/rnnt", tmp_path, ignore=shutil.ignore_patterns("*.safetensors"), dirs_exist_ok=True)
     (tmp_path / "model.safetensors.index.json").write_text('{"weight_map": {"a": "../private.safetensors"}}')
     with pytest.raises(asr.InputError, match="names files outside its folder"):
         asr.load(tmp_path)
@@ -125,3 +128,21 @@ def test_another_kind_of_model_is_named(tmp_path):
     (tmp_path / "model.safetensors").touch()
     with pytest.raises(asr.InputError, match="holds a 'whisper' model"):
         asr.load(tmp_path)
+
+
+def test_no_weights_are_fetched_for_another_kind_of_model(hub):
+    hub.files["main"] = {"config.json": b'{"model_type": "whisper"}', "model.safetensors": b"large"}
+    with pytest.raises(asr.InputError, match="holds a 'whisper' model"):
+        asr.load("owner/tones")
+    assert not any(path.endswith(".safetensors") for path in hub.asked)
+
+
+def test_an_archive_is_fetched_once_and_only_if_its_config_will_do(tmp_path, hub):
+    hub.files = {"main": {"tones.nemo": changed_archive()}, "old": {"tones.nemo": changed_archive("Conformer", "Conv")}}
+    with pytest.raises(asr.InputError, match="it has the encoder ConvEncoder"):
+        asr.load("owner/tones@old")
+    assert not list(tmp_path.rglob("*.nemo"))
+    assert asr.load("owner/tones").network.chunks == (4, 2, 1)
+    hub.asked.clear()
+    asr.load("owner/tones")
+    assert hub.asked == []

@@ -13,7 +13,7 @@ EXAMPLES = ["runs/an4 export/an4"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_model(parser, "a run folder, checkpoint, model folder or Hugging Face id")
+    add_model(parser, "a run folder, checkpoint, model folder, .nemo file or Hugging Face id")
     parser.add_argument("out", metavar="OUT", type=Path, help="a new or empty folder, or an earlier export of it")
     parser.add_argument("--int8", action="store_true", help="store the encoder's matrices in 8 bits")
     parser.add_argument(

@@ -1,4 +1,4 @@
-"""The kinds of folder that hold a model's weights: ours, and other people's."""
+"""The kinds of folder that hold a model's weights: ours, and other people's. `nemo` reads single archives."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,14 +13,15 @@ from asr.store.model_folder import StoredModel
 class Importer(NamedTuple):
     files: Sequence[str]  # what it reads beside the weights; the first marks a folder as one of its kind
     load: Callable[[Path], StoredModel]  # the folder as a config, tokenizer and weights for our own network
+    check: Callable[[Path], object]  # raises if `files` alone show that it cannot be loaded
 
     def recognises(self, folder: Path) -> bool:
         return (folder / self.files[0]).is_file()
 
 
 IMPORTERS = (  # the first that recognises a folder reads it
-    Importer([model_folder.CONFIG, model_folder.TOKENIZER], model_folder.load_folder),
-    Importer(parakeet.FILES, parakeet.load_parakeet),
+    Importer([model_folder.CONFIG, model_folder.TOKENIZER], model_folder.load_folder, model_folder.read_description),
+    Importer(parakeet.FILES, parakeet.load_parakeet, parakeet.read_architecture),
 )
 
 
