@@ -13,6 +13,13 @@ Settings = Mapping[str, Any]  # by dotted key
 NEEDS = {  # each of these does nothing while the one that it needs is off
     "finetune.new_tokenizer": "finetune.from",
     "finetune.reset": "finetune.from",
+    "finetune.adapt": "finetune.from",
+    "finetune.lora_rank": "finetune.from",
+    "finetune.blocks": "finetune.from",
+    "finetune.hold": "finetune.from",
+    "finetune.keep_style": "finetune.from",
+    "finetune.general": "finetune.from",
+    "finetune.new_pieces": "finetune.from",
     "data.noise.splits": "data.noise.dir",
     "data.noise.share": "data.noise.dir",
     "data.noise.snr_db": "data.noise.dir",

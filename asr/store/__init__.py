@@ -7,7 +7,7 @@ from asr.core.errors import InputError
 from asr.core.ownership import Input, file_digest, text_digest
 from asr.store import hub
 from asr.store.checkpoint import CHECKPOINTS, load_checkpoint, newest_checkpoint, step_checkpoints
-from asr.store.importers import import_folder
+from asr.store.importers import import_folder, nemo
 from asr.store.model_folder import MODEL, StoredModel, read_description
 from asr.store.shards import WEIGHTS, is_sharded
 from asr.text.tokenizer import Tokenizer
@@ -16,6 +16,7 @@ __all__ = [
     "StoredModel",
     "is_exported",
     "is_unfinished_run",
+    "lasting_name",
     "model_digest",
     "model_input",
     "open_model",
@@ -33,11 +34,11 @@ def is_unfinished_run(path: Path) -> bool:
 
 
 def open_model(path: Path) -> StoredModel:
-    """A checkpoint, a model folder, a Hugging Face id, or a run folder: its model, or else its newest checkpoint."""
-    if path.is_file():
-        return load_checkpoint(path).model()
+    """A checkpoint, model folder, NeMo archive or Hugging Face id. Of a run, its model or its newest checkpoint."""
     if hub.is_hub_id(path):
         path = hub.download(path.as_posix())
+    if path.is_file():
+        return nemo.load_archive(path) if path.suffix.lower() == nemo.SUFFIX else load_checkpoint(path).model()
     if not path.exists():
         raise InputError(f"model {path} does not exist")
     if is_exported(path):
@@ -51,6 +52,14 @@ def open_model(path: Path) -> StoredModel:
 
 def open_tokenizer(path: Path) -> Tokenizer:
     return read_description(path)[1] if is_exported(path) else open_model(path).tokenizer
+
+
+def lasting_name(path: Path, model: StoredModel) -> str:
+    """A name for the `model` opened from `path` that holds in any working directory, and when the hub's moves on."""
+    if not hub.is_hub_id(path):
+        return str(path.absolute())
+    snapshot = model.source if model.source.is_dir() else model.source.parent  # it is named after its commit
+    return f"{path.as_posix().partition('@')[0]}@{snapshot.name}"
 
 
 def model_input(path: Path) -> Input:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from asr.accelerate.lora import merge_lora
 from asr.core.errors import InputError
 from asr.core.files import atomic, check_version
 from asr.store.guard import check_model_config, check_plain
@@ -18,7 +19,7 @@ from asr.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CHECKPOINTS = "checkpoints"  # their folder inside a run folder
 BEST = "best.ckpt"
 RUN_SETTINGS = "train.yaml"  # beside that folder
@@ -43,13 +44,36 @@ class Checkpoint:
     source: str | None  # the digest of the model that was fine-tuned
     kept: dict[str, Any]  # by dotted key, the settings that the run began with and that a preset has changed since
     path: Path
+    # With a base, the weights are only what was trained, and the rest are those of the model whose digest is `source`.
+    base: dict[str, Any] | None = None  # that model's "place", and its "dev_wer"
 
     def __post_init__(self) -> None:
-        check_plain([self.config, self.kept], self.path)
+        check_plain([self.config, self.kept, self.base], self.path)
         check_model_config(self.config["model"], self.path)
 
-    def model(self) -> StoredModel:
-        return StoredModel(self.config["model"], Tokenizer(self.tokenizer), self.average or self.weights, self.path)
+    def model(self, base: StoredModel | None = None) -> StoredModel:
+        """`base` is the result of `open_base`, if that is at hand."""
+        weights = self.average or self.weights
+        if self.base:
+            weights = merge_lora((base or self.open_base()).weights | weights)
+        return StoredModel(self.config["model"], Tokenizer(self.tokenizer), weights, self.path)
+
+    def open_base(self, place: str | None = None) -> StoredModel:
+        """The model that was adapted, from where it was then or from another `place`."""
+        from asr.store import open_model  # which opens checkpoints too
+
+        assert self.base is not None
+        place = place or str(self.base.get("place"))
+        needs = f"{self.path} holds only what was trained, and needs the model that it began from"
+        try:
+            if Path(place).resolve() == self.path.resolve():
+                raise InputError(f"{place} is now this checkpoint")
+            origin = open_model(Path(place))
+        except InputError as error:
+            raise InputError(f"{needs}: {error}") from None
+        if origin.digest() != self.source:
+            raise InputError(f"{needs}, whose digest is {self.source}; {place} is another model")
+        return origin
 
     def save(self) -> None:
         contents = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "path"}
@@ -74,6 +98,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
     try:
         if isinstance(stored, dict) and stored.get("format_version") == 1:
             stored = _from_version_1(stored)
+        if isinstance(stored, dict) and stored.get("format_version") == 2:
+            stored |= {"format_version": 3, "base": None}
         check_version(stored, FORMAT_VERSION, path)
         del stored["format_version"]
         return Checkpoint(**stored, path=path)

@@ -1,6 +1,8 @@
 """The model folder: weights, a config and a tokenizer. Opening one runs no code that it names."""
 
+import errno
 import hashlib
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,10 +53,14 @@ class StoredModel:
             digest.update(self.weights[name].cpu().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()[:16]
 
+    def build_empty(self) -> models.Transducer:
+        """The network with the shapes of its weights, and no values."""
+        with torch.device("meta"), _Uninitialised():
+            return build_network(self.config, self.tokenizer.size, self.source)
+
     def build(self) -> models.Transducer:
         """The network in evaluation mode, on these very tensors."""
-        with torch.device("meta"), _Uninitialised():
-            network = build_network(self.config, self.tokenizer.size, self.source)
+        network = self.build_empty()
         try:
             network.load_state_dict(self.weights, assign=True)
         except RuntimeError as error:
@@ -73,7 +79,11 @@ def save_folder(model: StoredModel, folder: Path) -> None:
         scratch.mkdir()
         write_description(scratch, model)
         weights = {name: weight.cpu().contiguous() for name, weight in model.weights.items()}
-        (scratch / WEIGHTS).write_bytes(safetensors.torch.save(weights))
+        try:
+            safetensors.torch.save_file(weights, scratch / WEIGHTS)  # with no second copy in memory
+        except safetensors.SafetensorError as error:  # it wraps a failed write, such as a full disk
+            raise OSError(errno.EIO, str(error)) from None
+        shutil.copymode(scratch / CONFIG, scratch / WEIGHTS)  # safetensors lets only its owner read it
 
 
 def load_folder(folder: Path) -> StoredModel:

@@ -159,9 +159,13 @@ def cached_encoder(network: Transducer, settings: schema.Train) -> ClipEncoder |
     if not settings.finetune.cache:
         return None
     network.encoder.eval()
+    return ClipEncoder(network, precision=frozen_precision(settings, network.device), cache=settings.finetune.cache)
+
+
+def frozen_precision(settings: schema.Train, device: torch.device) -> str:
+    """The precision of inference that matches the run's."""
     wanted = "bfloat16" if "bf16" in training_precision(settings.trainer) else "float32"
-    precision = Options(precision=wanted).for_device(network.device).precision
-    return ClipEncoder(network, precision=precision, cache=settings.finetune.cache)
+    return Options(precision=wanted).for_device(device).precision
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

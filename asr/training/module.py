@@ -6,6 +6,7 @@ Lightning's own counters start from zero at each launch, since its checkpoints c
 another number of devices. `progress` counts for the whole run, and the module tells the trainer when that is over.
 """
 
+import copy
 import logging
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field
@@ -17,6 +18,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from asr import accelerate
 from asr.core.devices import upload
 from asr.core.errors import InputError
 from asr.core.ranks import from_all_ranks
@@ -25,11 +27,15 @@ from asr.data.augment import SpecAugment
 from asr.data.batch_source import Share
 from asr.data.batches import DEMANDING_BATCHES
 from asr.data.loading import Batch
+from asr.inference import Recognizer
 from asr.inference.encoding import ClipEncoder
+from asr.inference.options import Options
 from asr.models import Transducer
 from asr.settings.compose import instantiate, plain
 from asr.settings.schema import Train
 from asr.store.checkpoint import Checkpoint
+from asr.training.adapting.adaptation import Adaptation
+from asr.training.adapting.teacher import clips_of
 from asr.training.bad_steps import StepGuard
 from asr.training.criterion import Criterion, Losses
 from asr.training.finetune import cached_encoder
@@ -51,18 +57,27 @@ class Lineage:
     corpus: dict[str, Any]
     source: str | None = None
     kept: dict[str, Any] = field(default_factory=dict)
+    source_place: str | None = None  # of an adaptation's source, by which its checkpoints find the frozen weights
+    source_wer: float | None = None  # of that source, on dev
     gains: dict[str, float] = field(default_factory=dict)  # of a new run's weights; a resumed optimiser has its own
 
 
 class TransducerModule(lightning.LightningModule):
     def __init__(
-        self, settings: Train, network: Transducer, data: TrainingSet, lineage: Lineage, resumed: Checkpoint | None
+        self,
+        settings: Train,
+        network: Transducer,
+        data: TrainingSet,
+        lineage: Lineage,
+        resumed: Checkpoint | None,
+        adaptation: Adaptation | None = None,
     ) -> None:
         super().__init__()
         self.settings = settings
         self.network = network
         self.data = data
         self.lineage = lineage
+        self.adaptation = adaptation  # whose network this is
         self.resumed = resumed  # until its state has been moved to the device
         self.criterion: Criterion = instantiate(settings.loss)
         self.augment: SpecAugment = instantiate(settings.data.spec_augment)
@@ -105,7 +120,10 @@ class TransducerModule(lightning.LightningModule):
         self._check_that_the_ranks_agree()
         run = self.settings.run
         accelerate_network(self.network, run, hours_per_device=self._hours_of_the_run() / self.share.ranks)
-        self.frozen_encoder = cached_encoder(self.network, self.settings)
+        if self.adaptation:
+            self.adaptation.begin()
+        else:
+            self.frozen_encoder = cached_encoder(self.network, self.settings)
         self.guard = StepGuard(self.network, self.progress, Path(run.dir), self.global_rank, run.max_bad_steps)
         self.average = WeightAverage(self.network, self.resumed.average if self.resumed else None)
         if self.resumed and self.resumed.precision:
@@ -163,16 +181,28 @@ class TransducerModule(lightning.LightningModule):
         torch.default_generator.manual_seed(batch.seed)
         if self.on_gpu:
             torch.cuda.manual_seed(batch.seed)
-        if self.frozen_encoder:
-            losses = cached_losses(self.network, self.frozen_encoder, self.criterion, batch, self.fraction())
-        else:
-            # The most demanding batches come first, and must show whether the end of the run will fit in memory.
-            views = self.criterion.views(1.0) if self.progress.step < DEMANDING_BATCHES else None
-            losses = batch_losses(self.network, self.augment, self.criterion, batch, self.fraction(), views)
+        finetune = self.settings.finetune
+        if self.adaptation and finetune.keep_style:
+            batch = self.adaptation.teacher.restyle(batch)
+        losses = self._losses(batch)
         weights = upload(batch.weights, self.device)
         self.guard.after_batch(losses.no_path)
         self._add_to_sums(batch, losses, weights)
-        return (losses.total * weights).sum()
+        loss = (losses.total * weights).sum()
+        if self.adaptation and finetune.hold:
+            loss = loss + finetune.hold * self.adaptation.drift(batch)
+        return loss
+
+    def _losses(self, batch: Batch) -> Losses:
+        done = self.fraction()
+        if self.adaptation and self.adaptation.lower:
+            encoded = self.adaptation.encode(clips_of(batch))
+            return self.criterion(self.network, encoded, batch.labels, batch.label_lengths, done)
+        if self.frozen_encoder:
+            return cached_losses(self.network, self.frozen_encoder, self.criterion, batch, done)
+        # The most demanding batches come first, and must show whether the end of the run will fit in memory.
+        views = self.criterion.views(1.0) if self.progress.step < DEMANDING_BATCHES else None
+        return batch_losses(self.network, self.augment, self.criterion, batch, done, views)
 
     @torch.no_grad()
     def _add_to_sums(self, batch: Batch, losses: Losses, weights: Tensor) -> None:
@@ -210,6 +240,17 @@ class TransducerModule(lightning.LightningModule):
     def on_train_end(self) -> None:
         self.guard.reader.flush()
 
+    def recognizer(self) -> Recognizer:
+        """The model as it would be if the run ended now."""
+        if self.adaptation:
+            return self.adaptation.recognizer(self.adaptation.model(self.average.weights or {}))
+        network = copy.deepcopy(self.network)
+        if self.average.weights:
+            network.load_state_dict(self.average.weights)
+        frozen = self.frozen_encoder
+        options = Options(precision=frozen.precision, cache_dir=self.settings.finetune.cache) if frozen else None
+        return Recognizer(accelerate.for_inference(network), self.data.tokenizer, self.settings.decoder, options)
+
     def shareable_settings(self) -> dict[str, Any]:
         """Without the loggers' and callbacks' arguments, which can hold keys and passwords."""
         settings = plain(self.settings)
@@ -217,16 +258,24 @@ class TransducerModule(lightning.LightningModule):
         return settings
 
     def checkpoint(self, path: Path) -> Checkpoint:
+        weights = self.network.state_dict()
+        average = self.average.weights
+        base = None
+        if self.adaptation:
+            weights = self.adaptation.own_weights(weights)
+            average = average and self.adaptation.own_weights(average)
+            base = {"place": self.lineage.source_place, "dev_wer": self.lineage.source_wer}
         return Checkpoint(
             config=self.shareable_settings(),
             tokenizer=self.data.tokenizer.proto,
             corpus=self.lineage.corpus,
             progress=asdict(self.progress),
-            weights=self.network.state_dict(),
-            average=self.average.weights,
+            weights=weights,
+            average=average,
             optimizer=self.optimizer.state_dict(),
             precision=self.trainer.precision_plugin.state_dict(),
             source=self.lineage.source,
             kept=self.lineage.kept,
             path=path,
+            base=base,
         )

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 
 class WeightAverage:
     def __init__(self, network: nn.Module, stored: dict[str, Tensor] | None) -> None:
-        """`network` must be on its device. `stored` is a checkpoint's average, if it has one."""
+        """`network` must be on its device. `stored` is a checkpoint's average, with or without frozen weights."""
         self.current = network.state_dict()  # these follow the network's own tensors
         self.frozen = {name for name, weight in network.named_parameters() if not weight.requires_grad}
-        self.weights = stored and {name: weight.to(self.current[name].device) for name, weight in stored.items()}
+        self.weights = stored and {name: stored.get(name, w).to(w.device) for name, w in self.current.items()}
         self.moving = [name for name, w in self.current.items() if w.is_floating_point() and name not in self.frozen]
 
     def add(self, count: int) -> None:

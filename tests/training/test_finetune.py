@@ -32,7 +32,7 @@ def tune(tmp_path, asr_command):
         folders = f"finetune.from={source}", f"data.dir={tmp_path / 'data'}", f"run.dir={tmp_path / 'run'}"
         quiet = "data.spec_augment.time_masks=0", "data.spec_augment.frequency_masks=0", "data.speeds=[1.0]"
         quiet += "data.spec_augment.warp=0", "data.spec_augment.colour=0"
-        return asr_command("train", *folders, *common, *quiet, *settings, status=status).err
+        return asr_command("train", *folders, "finetune.adapt=false", *common, *quiet, *settings, status=status).err
 
     return call
 
@@ -51,9 +51,14 @@ def test_text_is_written_as_the_model_knows_it(tmp_path, trained, tune):
     assert metrics(tmp_path / "run", "loss_transducer")[1] < 0.5
 
 
+def test_the_vocabulary_grows_by_what_it_lacks(tmp_path, run, tune):
+    printed = tune(run, renamed, "trainer.max_steps=1", "optim.lr=0")
+    assert "the vocabulary grows" in printed and "reset" not in printed and "left out" not in printed
+    assert asr.load(tmp_path / "run").transcribe(speak("FA RE DO"))[0].text == "FA RE DO"
+
+
 @pytest.mark.slow
 def test_a_new_vocabulary_on_a_frozen_encoder(tmp_path, run, tune):
-    assert "finetune.new_tokenizer=true" in tune(run, renamed, status=1)
     settings = (
         "finetune.new_tokenizer=true",
         "tokenizer.kind=bpe",

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 SUMMARY = "train a model; the same command again resumes it"
 EXAMPLES = [
     "experiment=an4_rnnt data.dir=data/an4 run.dir=runs/an4",
+    "finetune.from=nvidia/parakeet-tdt-0.6b-v3 data.dir=data/calls run.dir=runs/calls",
     "experiment=librispeech_960_tdt data.dir=data/librispeech run.dir=runs/tdt trainer.devices=8",
     "--multirun experiment=an4_rnnt data.dir=data/an4 run.dir=runs/sweep optim.lr=2e-3,5e-3 seed=0,1",
     "experiment=an4_tdt optim=adamw --show",
