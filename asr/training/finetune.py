@@ -47,6 +47,8 @@ def inherit(config: DictConfig, model: dict[str, Any], given: set[str]) -> None:
         # A new trivial joiner's bands would force wrong alignments on a trained joint.
         config.loss.band = None
         config.model.trivial_head = False
+    if not Topology(**config.loss.topology).has_joint and "loss.fastemit_lambda" not in given:
+        config.loss.fastemit_lambda = 0.0
     wants_ctc = (
         not Topology(**config.loss.topology).has_joint
         or {"experiment", "loss.ctc_weight", "loss.consistency_weight"} & given

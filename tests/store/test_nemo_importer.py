@@ -64,7 +64,7 @@ def test_it_exports(tmp_path, asr_command, options):
         ("nemo.collections.asr.modules.RNNTJoint", "os.system", "it has the joint system"),
         ("conv_norm_type: layer_norm", "self_attention_model: abs_pos", "self_attention_model=abs_pos"),
         ("chunked_limited", "regular", r"attention over \[8, 3\] frames"),
-        ("d_model: 16", "d_model: ${oc.env:HOME}", "interpolation"),
+        ("n_heads: 2", "n_heads: ${oc.env:HOME}", "interpolation"),
         ("n_layers: 2", "n_layers: 1", "it has the weights encoder.blocks.1"),
         ("n_layers: 2", "n_layers: !!python/object/apply:os.getpid []", "is damaged"),
         ("preprocessor:", "other:", "is damaged"),

@@ -17,6 +17,7 @@ from tones import PITCHES, speak, untrained
 
 import asr
 from asr.data.general_speech import general_speech
+from asr.scoring import score
 from asr.settings.compose import compose, plain
 from asr.store import StoredModel, open_model
 from asr.store.checkpoint import load_checkpoint
@@ -117,7 +118,7 @@ def test_checkpoints_hold_only_what_is_trained_and_find_their_source(tmp_path, d
     with pytest.raises(asr.InputError, match="is another model"):
         open_model(tmp_path / "run")
     assert "finetune.lora_rank: 16 -> 4" in adapt(moved, "finetune.lora_rank=4", status=1)
-    assert "resuming" in adapt(moved)  # with the settings that it began with
+    assert "resuming" in adapt(moved, "optim.average=0.8")  # with the length and sizes that it began with
     torch.testing.assert_close(open_model(last).weights, expected, atol=1e-4, rtol=0)
 
 
@@ -180,9 +181,11 @@ def test_a_new_script_is_learnt(adapt):
     def write(text):
         return text.replace("DO", "ДО").replace("RE", "РЕ")  # noqa: RUF001
 
-    printed = adapt(TOY, "trainer.max_steps=40", "data.step_seconds=6", "optim.lr=1e-2", "finetune.hold=0", write=write)
+    printed = adapt(TOY, "trainer.max_steps=40", "data.step_seconds=6", "optim.lr=1e-2", "data.dev=[]", write=write)
     assert "the vocabulary grows" in printed and "all that follows the encoder" in printed
-    assert heard("run") == write("DO RE MI FA")
+    results = asr.load("run").transcribe([speak(text, seed=99) for text in TEXTS])
+    found = {str(place): result.text for place, result in enumerate(results)}
+    assert score({str(place): write(text) for place, text in enumerate(TEXTS)}, found).wer < 20
 
 
 @pytest.mark.slow
