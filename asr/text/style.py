@@ -46,7 +46,8 @@ def borrow_style(transcript: str, heard: str) -> str:
     takes_marks = not count_marks(transcript)
     own = [Styled.of(word) for word in (transcript.lower() if takes_case else transcript).split()]
     theirs = [Styled.of(word) for word in re.sub(r"(?<=\w)-(?=\w)", " ", heard).split()]
-    matcher = SequenceMatcher(None, *([each.word.lower() for each in side] for side in (own, theirs)), autojunk=False)
+    own_words, their_words = ([each.word.lower() for each in side] for side in (own, theirs))
+    matcher = SequenceMatcher(None, own_words, their_words, autojunk=False)
     lent: list[Styled] = []
     misheard = set[int]()
     for kind, first, end, their_first, their_end in matcher.get_opcodes():

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 # Their rows or outputs are labels, which mean something else in a new vocabulary even if it is as large.
 BY_VOCABULARY = ["predictor", "joint.predictor_projection", "joint.output", "trivial", "ctc"]
 READ_FRAMES = ["*.encoder_projection.weight", "ctc.weight"]
+NO_STREAMING = {"chunks": None, "left_context": None}  # some stored Conformers lack these settings
 
 
 class Reset(Enum):
@@ -59,7 +60,8 @@ def inherit(config: DictConfig, model: dict[str, Any], given: set[str]) -> None:
     for part in MODEL_PARTS:
         if f"model/{part}" not in given:
             own = {key: OmegaConf.select(config, key) for key in sorted(given) if key.startswith(f"model.{part}.")}
-            config.model[part] = model[part]
+            is_conformer = model[part].get("_target_") == "asr.models.Conformer"
+            config.model[part] = NO_STREAMING | model[part] if is_conformer else model[part]
             for key, value in own.items():
                 OmegaConf.update(config, key, value, force_add=True)
 
