@@ -20,7 +20,7 @@ SAMPLE = 50_000  # transcripts of each split
 
 def grown_tokenizer(tokenizer: Tokenizer, utterances: Selection, pieces: int | None) -> Tokenizer:
     """`tokenizer` itself if it can spell the transcripts, unless more `pieces` are asked for."""
-    texts = []
+    texts: list[str] = []
     for split in utterances.splits:
         alphabet = split.index.summary.alphabet
         own = [*split.sample_texts(SAMPLE), *alphabet]

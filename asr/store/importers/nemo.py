@@ -26,7 +26,7 @@ WEIGHTS = "model_weights.ckpt"
 MOST_SMALL_BYTES = 50_000_000  # of a config or a tokenizer
 
 # The values that our network has, by setting. NeMo's default is among them.
-FRONT_END = {
+FRONT_END: dict[str, list[Any]] = {
     "sample_rate": [16_000],
     "window_stride": [0.01],
     "window": ["hann"],
@@ -43,7 +43,7 @@ FRONT_END = {
     "frame_splicing": [1],
     "exact_pad": [False],
 }
-ENCODER = {
+ENCODER: dict[str, list[Any]] = {
     "self_attention_model": ["rel_pos"],
     "subsampling": ["striding", "dw_striding"],
     "conv_norm_type": ["batch_norm", "layer_norm"],
@@ -170,7 +170,7 @@ def _heads(config: dict[str, Any]) -> Heads:
     joint = config["joint"]
     require(_class(joint) == "RNNTJoint", f"the joint {_class(joint)}")
     require(not decoder.get("normalization_mode"), "a normalised LSTM")
-    durations = []
+    durations: list[int] = []
     if extras := joint.get("num_extra_outputs"):
         durations = (config.get("decoding") or {}).get("durations") or []
         require(len(durations) == extras, "extra outputs that are not TDT's durations")

@@ -54,7 +54,7 @@ class _StagedEncoder(ClipEncoder):
     @torch.inference_mode()
     def unprojected(self, clips: Sequence[Samples], progress: Progress = None) -> list[Tensor]:
         assert isinstance(self.network, Transducer)
-        frames = []
+        frames: list[Tensor] = []
         for first in range(0, len(clips), self.CLIPS):
             with in_precision(self.network, self.precision):
                 encoded = self.lower.encode(self.network, clips[first : first + self.CLIPS])

@@ -132,7 +132,7 @@ def _log_probs(network: Transducer, frames: Tensor, heard: Sequence[Heard], old_
 
 def _nodes(heard: Sequence[Heard]) -> tuple[Tensor, ...]:
     """The clip, frame and label position of each node on the paths. A frame that TDT jumps over counts too."""
-    nodes = []
+    nodes: list[tuple[int, int, int]] = []
     for clip, each in enumerate(heard):
         starts = [token.start for token in each.tokens]
         nodes += [(clip, start, position) for position, start in enumerate(starts)]
