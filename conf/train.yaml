@@ -20,6 +20,13 @@ run:
 
 finetune: # a new run that starts from another model's weights
   from: null # a run folder, checkpoint, model folder or Hugging Face id; its sizes replace this config's, unless overridden
+  adapt: null # the recipe of docs/adapting.md; null uses it unless other settings choose the model or what is trained
+  general: null # prepared data whose dev split shows what adapting has cost elsewhere
+  lora_rank: null # 0 trains the weights themselves; null chooses
+  blocks: null # how many of the encoder's upper blocks are adapted; null chooses
+  hold: 1.0 # weight of the loss that holds the model to its source on general speech
+  keep_style: true # transcripts without case or punctuation get the source's
+  new_pieces: null # word pieces to add, as for jargon; null adds some only around characters that the source lacks
   new_tokenizer: false # train a vocabulary on this data, and reset the layers that depend on it
   reset: [] # weights to start afresh, by name or pattern: [joint, ctc]
   freeze: [] # weights to keep as they are: [encoder.subsample, "encoder.blocks.[0-5]"]

@@ -40,9 +40,13 @@ def chunk_frames(network: Network, chunk_ms: int | None) -> int:
 
 
 class Intake:
-    """One stream's samples that no chunk has used up. Its two ends are mirrored, as the front end does to a clip."""
+    """One stream's samples that no chunk has used up. Its two ends are mirrored, as the front end does to a clip.
 
-    def __init__(self, slot: int) -> None:
+    For a centred front end it starts with `silence` samples instead, which also fill the encoder's lead.
+    """
+
+    def __init__(self, slot: int, silence: int = 0) -> None:
+        self.silence = silence
         self.slot = slot  # its row in the encoder's caches
         self.samples = 0  # received in all
         self.encoded_features = 0  # feature frames
@@ -66,9 +70,10 @@ class Intake:
         if self.samples < MIN_SAMPLES:
             return 0
         if self.has_ended:
-            in_all = (self.samples + FLUSH_SAMPLES + HOP // 2) // HOP
+            rounding = self.silence - WINDOW // 2 if self.silence else HOP // 2
+            in_all = (self.samples + FLUSH_SAMPLES + rounding) // HOP
             return min(in_all - self.encoded_features, features)
-        needed = (self.encoded_features + features) * HOP + LEAD
+        needed = (self.encoded_features + features - 1) * HOP + WINDOW - (self.silence or LEAD)
         return features if self.samples >= needed else 0
 
     def take(self, features: int, out: Samples) -> int:
@@ -76,7 +81,7 @@ class Intake:
         count = self.ready(features)
         held = self._pieces[0] if len(self._pieces) == 1 else np.concatenate(self._pieces)
         if not self.encoded_features:
-            held = np.concatenate([held[LEAD - 1 :: -1], held])
+            held = np.pad(held, (self.silence, 0)) if self.silence else np.pad(held, (LEAD, 0), "symmetric")
         out[:] = held[: len(out)] if len(held) >= len(out) else np.pad(held, (0, len(out) - len(held)), "symmetric")
         self._pieces = [held[count * HOP :]]
         self.encoded_features += count
@@ -94,7 +99,9 @@ class ChunkEncoder:
         self.features = self.frames * network.subsampling  # feature frames in a chunk
         self.chunk_ms = 1000 * HOP * self.features // SAMPLE_RATE
         # How far past a frame's end the audio must have come: the rest of its chunk, and of the last window.
-        self.right_context_ms = 1000 * (HOP * (self.features - network.subsampling) + LEAD) / SAMPLE_RATE
+        self.silence = HOP * (network.subsampling - 1) + WINDOW // 2 if network.frontend.is_centred else 0
+        ahead = HOP * (self.features - network.subsampling - 1) + WINDOW - (self.silence or LEAD)
+        self.right_context_ms = 1000 * max(ahead, 0) / SAMPLE_RATE
         self.caches = network.initial_cache(0, self.frames)
         self.free: list[int] = []
 
@@ -108,7 +115,7 @@ class ChunkEncoder:
             self.free += range(size, len(self.caches[FRAMES_DONE]))
         slot = min(self.free)  # so that live streams stay neighbours
         self.free.remove(slot)
-        intake = Intake(slot)
+        intake = Intake(slot, self.silence)
         weakref.finalize(intake, self.free.append, slot)
         return intake
 

@@ -56,7 +56,7 @@ class Part(Buildable):
 
 @dataclass
 class Frontend(Buildable):
-    style: Annotated[str, one_of("librosa", "online", "kaldi", "parakeet")]
+    style: Annotated[str, one_of("librosa", "online", "kaldi", "parakeet", "nemo")]
     bins: Annotated[int, whole(8, 256)]
 
 
@@ -275,6 +275,13 @@ class Run:
 @dataclass(init=False, repr=False, eq=False)  # no code can be generated for a field called "from"
 class Finetune:
     __annotations__ = {"from": Text | None}
+    adapt: Flag | None
+    general: Text | None
+    lora_rank: Annotated[int, whole(0, 1_024)] | None
+    blocks: Depth | None
+    hold: NonNegative
+    keep_style: Flag
+    new_pieces: Annotated[int, whole(0, 2_000)] | None
     new_tokenizer: Flag
     reset: Names
     freeze: Names

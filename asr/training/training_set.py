@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -56,7 +56,11 @@ def make_tokenizer(settings: schema.Tokenizer, utterances: Selection, data: sche
 class TrainingSet:
     """A `BatchSource` over the splits of one or more folders. A position is one batch of the epoch's `EpochPlan`."""
 
-    def __init__(self, settings: schema.Train, utterances: Selection, tokenizer: Tokenizer) -> None:
+    def __init__(
+        self, settings: schema.Train, utterances: Selection, tokenizer: Tokenizer, held_out: Sequence[NDArray] = ()
+    ) -> None:
+        """`held_out` are places in `utterances` that are not trained on."""
+        self.held_out = held_out
         self.settings = settings.data
         self.tokenizer = tokenizer
         self.seed = settings.seed
@@ -90,7 +94,7 @@ class TrainingSet:
                 raise InputError(f"{message}: {self._name_some(places, 5)}")
             if len(places):
                 log.warning("%s and are left out: %s", message, self._name_some(places, 20))
-        left_out = np.unique(np.concatenate(list(by_cause.values())))
+        left_out = np.unique(np.concatenate([*by_cause.values(), *self.held_out]))
         if len(left_out) == total:
             raise InputError(f"no training utterances are left of {total}")
         if len(left_out):

@@ -1,6 +1,5 @@
 """Dev WER during training, measured as `asr decode` would, on a schedule that spans launches."""
 
-import copy
 import logging
 import math
 import statistics
@@ -11,13 +10,11 @@ from typing import Any
 import lightning
 import torch
 
-from asr import accelerate
 from asr.core.errors import InputError
 from asr.core.records import Utterance
 from asr.data.selection import Selection
 from asr.evaluation.evaluate import transcripts_for
 from asr.inference import Recognizer
-from asr.inference.options import Options
 from asr.scoring import score
 from asr.settings import schema
 from asr.training.corpora import overlaps, short_names
@@ -111,13 +108,7 @@ class Validator(lightning.Callback):
         return progress.step % max(round(steps), 1) == 0
 
     def _measure(self, module: TransducerModule) -> dict[str, float]:
-        settings = module.settings
-        network = copy.deepcopy(module.network)
-        if module.average.weights:
-            network.load_state_dict(module.average.weights)
-        frozen = module.frozen_encoder
-        options = Options(precision=frozen.precision, cache_dir=settings.finetune.cache) if frozen else None
-        recognizer = Recognizer(accelerate.for_inference(network), module.data.tokenizer, settings.decoder, options)
+        recognizer = module.recognizer()
         scores = {}
         texts: list[str] = []
         for name, dev in self.dev.items():  # two folders may use the same ids

@@ -81,7 +81,7 @@ def test_fine_tuning_and_sherpa_onnx(tmp_path, follow):
         rows.append(f"call {index}.wav;Do, re, mi, fa.;{split}")
     (tmp_path / "calls.csv").write_text("\n".join(rows), encoding="utf-8-sig", newline="\r\n")
     soundfile.write(tmp_path / "call.wav", speak(SENTENCE, 44_100), 44_100)
-    printed, _ = follow("Fine-tune", "trainer.accelerator=cpu")
+    printed, _ = follow("Fine-tune", "trainer.accelerator=cpu", "trainer.max_steps=4")
     assert printed.splitlines()[-1].strip() == SENTENCE
     assert json.loads((tmp_path / "results/calls/results.json").read_text())["splits"]["test"]["wer"] == 0
 
