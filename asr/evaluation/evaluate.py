@@ -159,6 +159,7 @@ def _about_split(job: Evaluation, corpus: Corpus, decoded: _Decoded) -> dict[str
         "seconds": info.seconds,
         "partial": info.partial,
         "expected_utterances": info.expected_utterances,
+        "labelled_by": info.labelled_by,
         "overlap": overlap_with_training(job.model, corpus, decoded.split),
     }
 
@@ -189,6 +190,8 @@ def _notes(job: Evaluation, corpus: Corpus, split: str, version: Version, tuned_
     if split == job.tune:
         warnings.append(f"The weights were tuned on {split} itself, so its WER is too low for other speech.")
     info = corpus.splits[split]
+    if info.labelled_by:
+        warnings.append(f"{split} is model-labelled by {info.labelled_by}: its WER measures agreement with that model.")
     if info.utterances != info.expected_utterances:
         sizes = f"{info.utterances:,} utterances, where the whole split has {info.expected_utterances:,}"
         warnings.append(f"{split} has {sizes}: its WER cannot be compared with published ones.")

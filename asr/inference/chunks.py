@@ -27,7 +27,7 @@ def chunk_frames(network: Network, chunk_ms: int | None) -> int:
     """`chunk_ms` in encoder frames. By default, the trained size nearest the usual one."""
     if not network.chunks:
         raise InputError(
-            "this model cannot stream: each of its frames attends to the whole clip and its convolutions look ahead. "
+            "this model's encoder cannot stream: each frame attends to the whole clip and its convolutions look ahead. "
             "Train one with model.encoder.chunks, as experiment=librispeech_960_streaming does"
         )
     frame_ms = 1000 * HOP * network.subsampling // SAMPLE_RATE
@@ -54,8 +54,6 @@ class Intake:
         self._pieces: list[Samples] = []
 
     def add(self, samples: Samples) -> None:
-        if self.has_ended:
-            raise InputError("this stream has ended; start another")
         if len(samples):
             self._pieces.append(samples)
             self.samples += len(samples)

@@ -40,7 +40,7 @@ def read_input(item: Audio, name: str = "the input", sample_rate: int = SAMPLE_R
     damage is an error.
     """
     if isinstance(item, Utterance):
-        yield from (piece[None] for piece in map(Downmixer(), stream_utterance(item)))
+        yield from mixed(stream_utterance(item))
     elif isinstance(item, str | PathLike):
         yield from stream_channels(item, salvage=True)
     elif isinstance(item, bytes | bytearray | memoryview):
@@ -53,6 +53,11 @@ def read_input(item: Audio, name: str = "the input", sample_rate: int = SAMPLE_R
         yield _as_channels(item, name)
     else:
         yield from resample([_as_channels(item, name)], sample_rate)
+
+
+def mixed(pieces: Iterable[Channels]) -> Iterator[Channels]:
+    """The same pieces with one channel."""
+    return (piece[None] for piece in map(Downmixer(), pieces))
 
 
 def as_samples(array: np.ndarray | Tensor, name: str = "the input") -> Samples:

@@ -35,11 +35,17 @@ class Joiner:
     def __init__(self, nbest: int) -> None:
         self.nbest = nbest
         self._choices = [_Choice((), Scores())]
+        self._has_scores = True
 
     def add(self, candidates: Sequence[Candidate]) -> None:
         """The next window's candidates, with the recording's times."""
         longer = (choice.then(candidate) for choice in self._choices for candidate in candidates)
         self._choices = nlargest(self.nbest, longer, key=lambda choice: choice.scores.total)
+
+    def add_words(self, words: Iterable[Word]) -> None:
+        """Words that come from many searches, so that the transcript has no score."""
+        self.add([Candidate(tuple(words), Scores())])
+        self._has_scores = False
 
     def transcript(self, seconds: float, merge: str) -> Transcript:
         """The best choice. If more than one was asked for, its `nbest` holds those with distinct texts."""
@@ -47,6 +53,8 @@ class Joiner:
         for choice in self._choices:
             words = _in_reading_order(chain(*choice.parts))
             text = " ".join(word.word for word in words)
+            if not self._has_scores:
+                return Transcript(text, words, seconds)
             distinct.setdefault(text, Transcript(text, words, seconds, choice.scores, merge))
         nbest = tuple(distinct.values())
         return replace(nbest[0], nbest=nbest) if self.nbest > 1 else nbest[0]

@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -17,14 +18,16 @@ from asr.core.errors import InputError
 from asr.core.records import SAMPLE_RATE, Transcript
 from asr.decoding import Fusion
 from asr.decoding.transducer import TransducerSearch
+from asr.inference.buffers import BufferListener, BufferStreams
 from asr.inference.chunks import ChunkEncoder
 from asr.inference.encoding import ClipEncoder, Network, Progress
-from asr.inference.inputs import Audio, each_input, read_input
+from asr.inference.hearing import HeardWindow, Hearing
+from asr.inference.inputs import Audio, each_input, mixed, read_input
 from asr.inference.jobs import Group, Job, in_groups
 from asr.inference.joining import Joiner
 from asr.inference.listeners import ChunkListener, Listener, WindowListener
 from asr.inference.options import Options, build_search
-from asr.inference.streams import Stream, Streams
+from asr.inference.streams import ChunkStreams, Stream, Streams
 from asr.lm.hotwords import Hotwords
 from asr.models.frontend import HOP
 from asr.settings.compose import compose, plain
@@ -55,10 +58,12 @@ class Recognizer:
         self.search, self.fusion = build_search(self.decoder, network, tokenizer, self.options.language)
         self.frame_seconds = HOP * network.subsampling / SAMPLE_RATE
         self._check_nbest(self.options.nbest)
-        if self.options.chunk_ms is not None and self.chunk_encoder and self.options.cache_dir:
-            raise InputError("cache.dir keeps the frames of whole clips, so it cannot go with chunk_ms")
         self.encoder = ClipEncoder(network, self.search.reads_ctc, self.options.precision, self.options.cache_dir)
         self._turn = threading.RLock()  # the encoders and the search all keep caches
+        if self.options.chunk_ms is not None:
+            self._listener()  # which checks it
+            if self.options.cache_dir:
+                raise InputError("cache.dir keeps the frames of whole clips, so it cannot go with chunk_ms")
 
     def transcribe(
         self,
@@ -103,16 +108,43 @@ class Recognizer:
         fusions = map(self._fusion, hotwords or repeat(None))
         return self._run(self._jobs(inputs, fusions, sample_rate, nbest), isinstance(inputs, Sequence), progress)
 
+    def hear(
+        self, inputs: Iterable[Audio], progress: Progress = None, *, for_alignment: bool = False
+    ) -> Iterator[Hearing | InputError]:
+        """As `transcribe_each`, with what aligning and cutting need to know of each window.
+
+        `for_alignment` mixes the channels, and keeps the encoder's frames.
+        """
+        if self.options.chunk_ms is not None:
+            raise InputError("this needs whole clips to be heard, so it takes neither chunk_ms nor a streaming export")
+        listener = self._window_listener()
+        jobs = self._jobs(inputs, repeat(None), SAMPLE_RATE, nbest=1)
+        if for_alignment:
+            jobs = (replace(job, pieces=mixed(job.pieces)) for job in jobs)
+        windows: dict[Job, list[HeardWindow]] = defaultdict(list)
+        for group in in_groups(jobs, listener.cut, self.network.device.type == "cpu", isinstance(inputs, Sequence)):
+            with self._turn:
+                hearings = listener.hearings(group, _in_seconds_of_recording(progress, group))
+            for heard in hearings:
+                windows[heard.job].append(HeardWindow.of(heard, keep_frames=for_alignment))
+            for job in group.windows:
+                if job.has_ended:
+                    hearing = Hearing(windows.pop(job, []), job.samples / SAMPLE_RATE)
+                    yield job.error or hearing
+
     def stream(self, endpoint_ms: float | None = None, hotwords: Phrases = None) -> Stream:
         """A new live stream. With `endpoint_ms`, that long without a label ends an utterance."""
         fusion = self._fusion(hotwords)
         with self._turn:
-            return Stream(self._streams, self.search.start(fusion), endpoint_ms)
+            return self._streams.start(fusion, endpoint_ms)
 
     def advance(self, streams: Iterable[Stream]) -> None:
         """Recognise what these streams have been fed, in batches. Their `read` then only collects it."""
+        distinct = list(dict.fromkeys(streams))
         with self._turn:
-            self._streams.advance(streams)
+            if any(stream.shared is not self._streams for stream in distinct):
+                raise InputError("a stream can advance only with the recogniser that started it")
+            self._streams.advance(distinct)
 
     def with_weights(self, weights: Mapping[str, float]) -> "Recognizer":
         """The same recogniser with other fusion weights, such as ``{"lm_weight": 0.2}``. Nothing is loaded again."""
@@ -126,20 +158,24 @@ class Recognizer:
 
     @property
     def right_context_ms(self) -> float:
-        """The most audio past a frame's end that a stream needs before it can score that frame."""
-        return self.chunk_encoder.right_context_ms
+        """The most audio past a frame's end that a stream needs before it can decide on that frame."""
+        return self._streams.right_context_ms
 
     @cached_property
     def chunk_encoder(self) -> ChunkEncoder:
-        """Raises `InputError` for a model that cannot stream."""
+        """Raises `InputError` for a model that was not trained to stream."""
         return ChunkEncoder(self.network, self.options.chunk_ms, self.search.reads_ctc, self.options.precision)
 
     @cached_property
     def _streams(self) -> Streams:
-        encoder = self.chunk_encoder
+        if not self.network.chunks:
+            return self._buffers()
         if not isinstance(self.search, TransducerSearch):
             raise InputError("live streams need a transducer, and decoder=greedy, modified_beam or beam")
-        return Streams(encoder, self.search, self.tokenizer, self._turn)
+        return ChunkStreams(self.chunk_encoder, self.search, self.tokenizer, self._turn)
+
+    def _buffers(self) -> BufferStreams:
+        return BufferStreams(self._window_listener(), self.options.chunk_ms, self._turn)
 
     def _check_nbest(self, nbest: int) -> None:
         if not (isinstance(nbest, int) and 1 <= nbest <= self.search.width):
@@ -177,8 +213,13 @@ class Recognizer:
 
     def _listener(self) -> Listener:
         if self.options.chunk_ms is None:
-            return WindowListener(self.encoder, self.search, self.tokenizer, self.frame_seconds)
+            return self._window_listener()
+        if not self.network.chunks:
+            return BufferListener(self._buffers())
         return ChunkListener(self.chunk_encoder, self.search, self.tokenizer, self.frame_seconds)
+
+    def _window_listener(self) -> WindowListener:
+        return WindowListener(self.encoder, self.search, self.tokenizer, self.frame_seconds)
 
 
 def open_recognizer(model: Path, overrides: Sequence[str] = (), device: str | None = None) -> Recognizer:

@@ -1,14 +1,18 @@
 """Live recognition. A stream holds only what is still undecided, so its time and memory do not grow with its age."""
 
-from collections.abc import Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
 
+from asr.audio.samples import Samples
 from asr.core.errors import InputError
 from asr.core.records import SAMPLE_RATE, Token, Word
+from asr.decoding import Fusion
 from asr.decoding.transducer import Beam, TransducerSearch
 from asr.inference.chunks import ChunkEncoder
 from asr.inference.inputs import as_samples
@@ -24,8 +28,75 @@ class Update:
     endpoints: tuple[float, ...]  # the times at which, since the last read, a silence ended an utterance
 
 
-class Streams:
+class Streams(Protocol):
     """What all streams of one recogniser share. A thread holds `turn` while it uses any of it."""
+
+    turn: AbstractContextManager
+    chunk_ms: int  # of new audio in each step
+    right_context_ms: float
+
+    def start(self, fusion: Fusion | None, endpoint_ms: float | None) -> "Stream": ...
+
+    def advance(self, streams: Sequence[Any]) -> None:
+        """Recognise every whole chunk that these streams hold, one chunk of each at a time."""
+
+
+class Stream(ABC):
+    """One caller's live audio, from `Recognizer.stream`: `feed` it, `read` its words, and `finish` it."""
+
+    def __init__(self, shared: Streams, endpoint_ms: float | None) -> None:
+        if endpoint_ms is not None and not endpoint_ms > 0:
+            raise InputError(f"the silence that ends an utterance must be above 0 ms, got {endpoint_ms}")
+        self.shared = shared
+        self.endpoint_ms = endpoint_ms
+        self.has_ended = False
+        self._stable: list[Word] = []
+        self._endpoints: list[float] = []
+
+    def feed(self, samples: np.ndarray | Tensor, last: bool = False) -> None:
+        """Add mono samples at 16 kHz, as floats or int16. They wait for `read`, or for the recogniser's `advance`."""
+        piece = as_samples(samples)
+        with self.shared.turn:
+            if self.has_ended:
+                raise InputError("this stream has ended; start another")
+            self.has_ended = last
+            self._add(piece)
+
+    def read(self) -> Update:
+        """Recognise what has been fed, and return what is new."""
+        with self.shared.turn:
+            self.shared.advance([self])
+            if self.has_ended:
+                self._close_utterance()
+            update = Update(tuple(self._stable), self._provisional(), tuple(self._endpoints))
+            self._stable = []
+            self._endpoints = []
+        return update
+
+    def finish(self) -> Update:
+        """End the audio. Everything left becomes stable."""
+        if not self.has_ended:
+            self.feed(np.zeros(0, np.float32), last=True)
+        return self.read()
+
+    def _is_long_enough(self, silence_seconds: float) -> bool:
+        """To end an utterance."""
+        return self.endpoint_ms is not None and round(1000 * silence_seconds, 3) >= self.endpoint_ms
+
+    @abstractmethod
+    def _add(self, samples: Samples) -> None:
+        """They are the last if the stream `has_ended`."""
+
+    @abstractmethod
+    def _provisional(self) -> tuple[Word, ...]: ...
+
+    @abstractmethod
+    def _close_utterance(self) -> object:
+        """Make the provisional words stable."""
+
+
+class ChunkStreams:
+    """For a model that was trained to stream. Its encoder and its search go on from each chunk to the next."""
 
     def __init__(
         self, encoder: ChunkEncoder, search: TransducerSearch, tokenizer: Tokenizer, turn: AbstractContextManager
@@ -34,13 +105,15 @@ class Streams:
         self.search = search
         self.tokenizer = tokenizer
         self.turn = turn
+        self.chunk_ms = encoder.chunk_ms
+        self.right_context_ms = encoder.right_context_ms
         self.frame_seconds = encoder.chunk_ms / encoder.frames / 1000
 
-    def advance(self, streams: Iterable["Stream"]) -> None:
-        """Recognise every whole chunk that these streams hold, one chunk of each at a time."""
-        waiting = list(dict.fromkeys(streams))
-        if any(stream.shared is not self for stream in waiting):
-            raise InputError("a stream can advance only with the recogniser that started it")
+    def start(self, fusion: Fusion | None, endpoint_ms: float | None) -> "ChunkStream":
+        return ChunkStream(self, self.search.start(fusion), endpoint_ms)
+
+    def advance(self, streams: Sequence["ChunkStream"]) -> None:
+        waiting = streams
         while waiting := [stream for stream in waiting if self.encoder.is_ready(stream.intake)]:
             chunks = self.encoder.step([stream.intake for stream in waiting])
             self.search.advance([stream.beam for stream in waiting], chunks)
@@ -48,45 +121,23 @@ class Streams:
                 stream.settle()
 
 
-class Stream:
-    """One caller's live audio, from `Recognizer.stream`: `feed` it, `read` its words, and `finish` it."""
+class ChunkStream(Stream):
+    shared: ChunkStreams
 
-    def __init__(self, shared: Streams, beam: Beam, endpoint_ms: float | None) -> None:
-        if endpoint_ms is not None and not endpoint_ms > 0:
-            raise InputError(f"the silence that ends an utterance must be above 0 ms, got {endpoint_ms}")
-        self.shared = shared
+    def __init__(self, shared: ChunkStreams, beam: Beam, endpoint_ms: float | None) -> None:
+        super().__init__(shared, endpoint_ms)
         self.intake = shared.encoder.start()
         self.beam = beam
-        self.endpoint_ms = endpoint_ms
         self._open_word: tuple[Token, ...] = ()  # settled pieces of a word that may still grow
-        self._stable: list[Word] = []
-        self._endpoints: list[float] = []
 
-    def feed(self, samples: np.ndarray | Tensor, last: bool = False) -> None:
-        """Add mono samples at 16 kHz, as floats or int16. They wait for `read`, or for the recogniser's `advance`."""
-        piece = as_samples(samples)
-        with self.shared.turn:
-            self.intake.add(piece)
-            if last:
-                self.intake.end()
+    def _add(self, samples: Samples) -> None:
+        self.intake.add(samples)
+        if self.has_ended:
+            self.intake.end()
 
-    def read(self) -> Update:
-        """Recognise what has been fed, and return what is new."""
-        with self.shared.turn:
-            self.shared.advance([self])
-            if self.intake.has_ended:
-                self._close_utterance()
-            unsettled = self.shared.search.results(self.beam)[0].tokens if any(self.beam.tokens) else ()
-            update = Update(tuple(self._stable), self._words(self._open_word + unsettled), tuple(self._endpoints))
-            self._stable = []
-            self._endpoints = []
-        return update
-
-    def finish(self) -> Update:
-        """End the audio. Everything left becomes stable."""
-        if not self.intake.has_ended:
-            self.feed(np.zeros(0, np.float32), last=True)
-        return self.read()
+    def _provisional(self) -> tuple[Word, ...]:
+        unsettled = self.shared.search.results(self.beam)[0].tokens if any(self.beam.tokens) else ()
+        return self._words(self._open_word + unsettled)
 
     def settle(self) -> None:
         """Called after each chunk. A word is stable once the next has begun in every hypothesis, or at an endpoint."""
@@ -108,8 +159,7 @@ class Stream:
         newest = self.beam.tokens[0] or self._open_word
         if not (self.endpoint_ms and newest):
             return False
-        silence = self._heard_seconds() - newest[-1].end * self.shared.frame_seconds
-        return round(1000 * silence, 3) >= self.endpoint_ms
+        return self._is_long_enough(self._heard_seconds() - newest[-1].end * self.shared.frame_seconds)
 
     def _close_utterance(self) -> bool:
         """Make the best hypothesis stable. Returns whether it had any words."""

@@ -3,10 +3,11 @@
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from asr.cli.arguments import add_device, add_model, add_replace
+from asr.cli.arguments import add_device, add_model, add_overrides, add_replace
 from asr.core.errors import InputError
 from asr.core.records import Utterance
 
@@ -27,8 +28,9 @@ class _Clip(NamedTuple):
 def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("audio", metavar="AUDIO", type=Path, help="an audio file, or a folder from `asr prepare`")
-    parser.add_argument("text", metavar="TEXT", help="the transcript or a file that holds it; for a folder, a split")
-    parser.add_argument("--format", choices=["ctm", "json"], default="ctm", help="default: ctm")
+    parser.add_argument("text", metavar="TEXT", help="the transcript, or its file (text, SRT, VTT); or a split")
+    add_overrides(parser, "settings of the first recognition, such as language=en or cache.dir=DIR")
+    parser.add_argument("--format", choices=["ctm", "json", "srt", "vtt"], default="ctm", help="default: ctm")
     parser.add_argument(
         "--plot", type=Path, metavar="PICTURE", help="draw the occupancy, band and best path (.png, .svg)"
     )
@@ -38,42 +40,51 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from asr.core.progress_bar import print_beside, progress_bar
+    from asr.audio.reading import stated_seconds
+    from asr.core.progress_bar import audio_bar, print_beside
     from asr.inference import open_recognizer
-    from asr.inference.alignment import align
-    from asr.inference.formats import FORMATS
+    from asr.inference.alignment import align_hearing
+    from asr.inference.formats.mismatches import format_alignment
 
-    if arguments.plot and arguments.audio.is_dir():
-        raise InputError("--plot takes one audio file, not a split")
+    is_split = arguments.audio.is_dir()
+    if is_split and (arguments.plot or arguments.format in ("srt", "vtt")):
+        raise InputError("--plot and subtitles take one audio file, not a split")
     clips = _clips(arguments.audio, arguments.text)
     if arguments.plot:
         from asr.inference.plot import claim_picture, plot_alignment
 
         picture = claim_picture(arguments.plot, arguments.model, arguments.audio, arguments.replace)
-    recognizer = open_recognizer(arguments.model, device=arguments.device)
+    recognizer = open_recognizer(arguments.model, arguments.overrides, arguments.device)
+    if arguments.plot:
+        plot_alignment(recognizer, arguments.audio, clips[0].text, arguments.band, picture)
 
     status = 0
-    bar = progress_bar(clips, "aligning", leave=False)
-    for clip in bar:
-        try:
-            alignment = align(recognizer, clip.audio, clip.text)
-        except InputError as error:
-            status = 1
-            print_beside(bar, f"asr align: error: {clip.name}: {error}\n", sys.stderr)
-            continue
-        print_beside(bar, FORMATS[arguments.format](clip.name, alignment.transcript), sys.stdout)
-        if arguments.plot:
-            plot_alignment(recognizer, alignment, arguments.band, picture)
+    inputs = [clip.audio for clip in clips]
+    seconds = sum(audio.duration if isinstance(audio, Utterance) else stated_seconds(audio) for audio in inputs)
+    with audio_bar("aligning", seconds) as bar:
+        for hearing, clip in zip(recognizer.hear(inputs, bar.update, for_alignment=True), clips, strict=True):
+            try:
+                if isinstance(hearing, InputError):
+                    raise hearing
+                alignment = align_hearing(recognizer, hearing, clip.text, is_exact=is_split)
+            except InputError as error:
+                status = 1
+                print_beside(bar, f"asr align: error: {clip.name}: {error}\n", sys.stderr)
+                continue
+            print_beside(bar, format_alignment(arguments.format, clip.name, alignment), sys.stdout)
+            if kinds := Counter(passage.kind for passage in alignment.mismatches):
+                counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+                print_beside(bar, f"{clip.name}: passages that do not match: {counts}\n", sys.stderr)
     return status
 
 
 def _clips(audio: Path, text: str) -> list[_Clip]:
     """Of a prepared folder, `text` names a split. Otherwise it is the transcript, or the file that holds it."""
-    from asr.core.files import read_text
     from asr.data.corpus import Corpus
+    from asr.inference.formats.reading import SUFFIXES, read_transcript
 
     if audio.is_dir():
         return [_Clip(utterance.id, utterance, utterance.text) for utterance in Corpus(audio).read(text)]
-    if os.path.isfile(text) or text.lower().endswith(".txt"):  # noqa: PTH113 (Path raises on a long name)
-        text = read_text(Path(text))
+    if os.path.isfile(text) or text.lower().endswith(SUFFIXES):  # noqa: PTH113 (Path raises on a long name)
+        text = read_transcript(Path(text))
     return [_Clip(str(audio), audio, text)]

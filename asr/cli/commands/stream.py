@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from asr.cli.arguments import MODEL_HELP, SEARCH_HELP, add_device, add_model, add_overrides
+from asr.cli.arguments import SEARCH_HELP, add_device, add_model, add_overrides
 from asr.core.errors import InputError
 from asr.core.records import SAMPLE_RATE, Word
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SUMMARY = "write text while the audio arrives"
-EXAMPLES = ["runs/live talk.mp3", "runs/live - chunk_ms=160"]
+EXAMPLES = ["runs/live talk.mp3", "runs/live - chunk_ms=160", "nvidia/parakeet-tdt-0.6b-v3 -"]
 
 # A terminal's control sequences
 ERASE_REST_OF_ROW = "\x1b[K"
@@ -29,7 +29,7 @@ RESTORE_CURSOR = "\x1b8"  # it also ends the dimming
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_model(parser, f"a streaming model: {MODEL_HELP}")
+    add_model(parser)
     parser.add_argument("audio", metavar="AUDIO", help="a file, or - for raw mono 16-bit PCM on standard input")
     add_overrides(parser, SEARCH_HELP)
     parser.add_argument("--rate", type=int, default=16_000, help="of the raw PCM (default: 16000)")
@@ -47,7 +47,7 @@ def run(arguments: Namespace) -> None:
 
     recognizer = open_recognizer(arguments.model, arguments.overrides, arguments.device)
     stream = recognizer.stream(arguments.endpoint_ms or None)
-    chunk_ms = recognizer.chunk_encoder.chunk_ms
+    chunk_ms = stream.shared.chunk_ms
     log.info("chunks of %d ms; right context up to %g ms", chunk_ms, recognizer.right_context_ms)
 
     if arguments.audio == "-":
@@ -74,7 +74,7 @@ def _changes(stream: "Stream", pieces: Iterable["Samples"]) -> Iterator[tuple["U
         for piece in pieces:
             stream.feed(piece)
             update = stream.read()
-            if update.stable or update.provisional != shown:
+            if update.stable or update.endpoints or update.provisional != shown:
                 shown = update.provisional
                 yield update, bool(update.endpoints)
     except (KeyboardInterrupt, InputError):  # what was heard so far is still written

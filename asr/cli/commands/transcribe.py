@@ -40,8 +40,7 @@ def run(arguments: Namespace) -> int:
     from asr.inference import open_recognizer
     from asr.inference.formats import FORMATS
 
-    overrides = [word for word in arguments.audio if OVERRIDE.match(word) and not Path(word).exists()]
-    paths = [word for word in arguments.audio if word not in overrides]
+    paths, overrides = paths_and_overrides(arguments.audio)
     recordings = _recordings(paths)
     if len(recordings) > 1 and arguments.format in ("srt", "vtt") and not arguments.out:
         raise InputError(f"--format {arguments.format} takes one audio file, or --out FOLDER for several")
@@ -70,6 +69,11 @@ def run(arguments: Namespace) -> int:
             if not folder:
                 print_beside(bar, f"{recording.audio}\t{text}" if lines_are_named else text, sys.stdout)
     return status
+
+
+def paths_and_overrides(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    overrides = [word for word in words if OVERRIDE.match(word) and not Path(word).exists()]
+    return [word for word in words if word not in overrides], overrides
 
 
 def _recordings(paths: Sequence[str]) -> list["Recording"]:

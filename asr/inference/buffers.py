@@ -1,0 +1,211 @@
+"""Live recognition with a model that was not trained to stream.
+
+After each chunk, the last few seconds are recognised afresh, as a short recording would be. A word is stable once
+enough audio has followed it. No search goes on from one buffer to the next: a model may write the same word on another
+frame each time, so that such a search would lose it or write it twice.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from asr.audio.pauses import quietest_point
+from asr.audio.samples import Samples
+from asr.core.errors import InputError
+from asr.core.records import MIN_SAMPLES, SAMPLE_RATE, Scores, Word
+from asr.decoding import Fusion
+from asr.inference.chunks import MAX_CHUNK_MS
+from asr.inference.encoding import Progress
+from asr.inference.jobs import Group, Job
+from asr.inference.joining import Candidate, Joiner
+from asr.inference.listeners import Listener, WindowListener, placed
+from asr.inference.phrasing import letters
+from asr.inference.segmenting import Window
+from asr.inference.streams import Stream
+
+USUAL_CHUNK_MS = 1000
+MIN_CHUNK_MS = 100
+RIGHT_SECONDS = 0.8  # of audio after a word's end make it stable
+LEFT_SECONDS = 5.0  # at most, before the chunk and its right context. At least half as much is kept
+DRIFT_SECONDS = 0.5  # by which a word's time may differ from one buffer to the next
+COMPARED_WORDS = 3
+
+
+class BufferStreams:
+    """What the buffers of one recogniser share."""
+
+    def __init__(self, listener: WindowListener, chunk_ms: int | None, turn: AbstractContextManager) -> None:
+        self.chunk_ms = USUAL_CHUNK_MS if chunk_ms is None else chunk_ms
+        if not (isinstance(self.chunk_ms, int) and MIN_CHUNK_MS <= self.chunk_ms <= MAX_CHUNK_MS):
+            raise InputError(f"chunk_ms must be from {MIN_CHUNK_MS} to {MAX_CHUNK_MS:,} for this model, got {chunk_ms}")
+        self.listener = listener
+        self.turn = turn
+        self.right_context_ms = self.chunk_ms + 1000 * RIGHT_SECONDS
+        # In samples
+        self.chunk = SAMPLE_RATE * self.chunk_ms // 1000
+        self.right = round(SAMPLE_RATE * RIGHT_SECONDS)
+        self.left = round(SAMPLE_RATE * LEFT_SECONDS)
+
+    def start(self, fusion: Fusion | None, endpoint_ms: float | None) -> "BufferStream":
+        return BufferStream(self, fusion, endpoint_ms)
+
+    def advance(self, streams: Sequence["BufferStream"], progress: Progress = None) -> None:
+        waiting = streams
+        while waiting := [stream for stream in waiting if stream.next_chunk()]:
+            if progress:
+                progress(sum(stream.next_chunk() for stream in waiting) / SAMPLE_RATE)
+            group = Group({stream.job: stream.take_windows() for stream in waiting})
+            words: dict[Job, list[Word]] = {job: [] for job in group.windows}
+            for job, window, candidates, _ in self.listener.hearings(group, None):
+                words[job] += placed(candidates, window.start, window.end, None)[0].words
+            for stream in waiting:
+                stream.settle(words[stream.job])
+
+
+class BufferStream(Stream):
+    """Places in the audio are samples from the start of the stream."""
+
+    shared: BufferStreams
+
+    def __init__(self, shared: BufferStreams, fusion: Fusion | None, endpoint_ms: float | None) -> None:
+        super().__init__(shared, endpoint_ms)
+        self.job = Job((), fusion, Joiner(1))
+        self.received = 0
+        self._pieces: list[Samples] = []  # the audio from `_start` on
+        self._start = 0
+        self._end = 0  # of the last buffer
+        self._last_stable: list[Word] = []
+        self._unsettled: list[Word] = []
+        self._is_in_utterance = False
+
+    def next_chunk(self) -> int:
+        """Its samples: a whole chunk, fewer at the end, or 0 until all of it is there."""
+        waiting = self.received - self._end
+        return min(waiting, self.shared.chunk) if self.has_ended or waiting >= self.shared.chunk else 0
+
+    def take_windows(self) -> list[Window]:
+        """Move the buffer on by a chunk, and return the speech in it that may still hold new words."""
+        audio = self._pieces[0] if len(self._pieces) == 1 else np.concatenate(self._pieces)
+        heard_to = self._end
+        self._end += self.next_chunk()
+        start = self._start + self._excess(audio)
+        if self._unsettled and self._unsettled[0].start * SAMPLE_RATE < start:
+            # A "word" as long as the buffer is a sentence in a script without spaces. It cannot be taken up again.
+            self._close_utterance()
+            start = heard_to
+        windows = self.shared.listener.cut(Window(audio[start - self._start : self._end - self._start], start))
+        # Speech before a long pause is no context for what follows the pause.
+        while windows and not self._unsettled and windows[0].end <= heard_to - self.shared.right:
+            start = windows.pop(0).end
+        self._pieces = [audio[start - self._start :]]
+        self._start = start
+        self.job.samples = self._end - start
+        return windows
+
+    def settle(self, words: Sequence[Word]) -> None:
+        """Take what was heard in the buffer."""
+        new = words[first_new_word(self._last_stable, words) :]
+        settled_to = (self._end - self.shared.right) / SAMPLE_RATE
+        count = next((index for index, word in enumerate(new) if word.end > settled_to), len(new))
+        self._make_stable(new[:count])
+        self._unsettled = list(new[count:])
+        self._is_in_utterance |= bool(new)
+        newest = self._unsettled or self._last_stable
+        now = self._end / SAMPLE_RATE
+        if self._is_in_utterance and newest and self._is_long_enough(now - newest[-1].end):
+            self._close_utterance()
+            self._endpoints.append(round(now, 3))
+            self._is_in_utterance = False
+
+    def _excess(self, audio: Samples) -> int:
+        """How many samples the buffer drops from its front: none, or those before a quiet point."""
+        shared = self.shared
+        too_many = self._end - self._start - (shared.left + shared.right + shared.chunk)
+        return quietest_point(audio, too_many, too_many + shared.left // 2) if too_many > 0 else 0
+
+    def _make_stable(self, words: Sequence[Word]) -> None:
+        for word in words:
+            start = max(word.start, self._last_stable[-1].start) if self._last_stable else word.start
+            self._stable.append(replace(word, start=start, end=max(word.end, start)))
+            self._last_stable = [*self._last_stable, self._stable[-1]][-COMPARED_WORDS:]
+
+    def _add(self, samples: Samples) -> None:
+        if len(samples):
+            self._pieces.append(samples)
+            self.received += len(samples)
+
+    def _provisional(self) -> tuple[Word, ...]:
+        return tuple(self._unsettled)
+
+    def _close_utterance(self) -> None:
+        self._make_stable(self._unsettled)
+        self._unsettled = []
+
+
+def first_new_word(stable: Sequence[Word], heard: Sequence[Word]) -> int:
+    """The place in `heard` of the first word that follows the last `stable` ones, which an earlier buffer gave.
+
+    It follows the last stable word where that was heard again. Otherwise the times decide.
+    """
+    if not stable:
+        return 0
+    last = stable[-1]
+
+    def agreement(place: int) -> tuple[bool, float]:
+        """Whether the words up to there are the stable ones, and how near in time."""
+        pairs = zip(reversed(stable), reversed(heard[: place + 1]), strict=False)
+        return all(letters(old.word) == letters(new.word) for old, new in pairs), -abs(heard[place].start - last.start)
+
+    repeats = [
+        place
+        for place, word in enumerate(heard)
+        if abs(word.start - last.start) <= DRIFT_SECONDS and letters(word.word) == letters(last.word)
+    ]
+    if repeats:
+        return max(repeats, key=agreement) + 1
+    return next((place for place, word in enumerate(heard) if word.start + word.end > 2 * last.end), len(heard))
+
+
+class _Live(NamedTuple):
+    """One voice of a job as a stream."""
+
+    stream: BufferStream
+    start: int  # in samples of the recording
+    channel: int | None
+
+    @property
+    def end(self) -> int:
+        return self.start + self.stream.received
+
+
+class BufferListener(Listener):
+    """Hears recordings as live streams would, so that `asr decode` can say what streaming costs."""
+
+    def __init__(self, streams: BufferStreams) -> None:
+        inner = streams.listener
+        super().__init__(inner.search, inner.tokenizer, inner.frame_seconds)
+        self.streams = streams
+        self._live: dict[Job, list[_Live]] = {}
+
+    def cut(self, voice: Window) -> list[Window]:
+        return [voice] if len(voice.samples) >= MIN_SAMPLES else []
+
+    def hear(self, group: Group, progress: Progress) -> None:
+        for job, windows in group.windows.items():
+            voices = self._live.setdefault(job, [])
+            for window in windows:
+                live = next((v for v in voices if v.channel == window.channel and v.end == window.start), None)
+                if live is None:
+                    live = _Live(self.streams.start(job.fusion, None), window.start, window.channel)
+                    voices.append(live)
+                live.stream.feed(window.samples)
+            for live in voices if job.has_ended else ():
+                live.stream.feed(np.zeros(0, np.float32), last=True)
+        self.streams.advance([live.stream for job in group.windows for live in self._live[job]], progress)
+        for job in group.windows:
+            for live in self._live.pop(job) if job.has_ended else ():
+                said = Candidate(live.stream.finish().stable, Scores())
+                job.joiner.add_words(placed([said], live.start, live.end, live.channel)[0].words)
