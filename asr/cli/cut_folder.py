@@ -3,6 +3,7 @@
 import logging
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -85,7 +86,7 @@ def cut_into_folder(
 def _claim(arguments: Namespace, data: Path, source: Path, report: str) -> "Outputs":
     """Refuses, before the work, a split that holds something else. Its report shows where it came from."""
     from asr.core.ownership import Input, Origin, Outputs
-    from asr.data.corpus import INDEX, Corpus
+    from asr.data.corpus import Corpus
     from asr.data.splits import check_split_name
 
     check_split_name(arguments.split)
@@ -93,8 +94,10 @@ def _claim(arguments: Namespace, data: Path, source: Path, report: str) -> "Outp
     outputs = Outputs(data, "segment or label", arguments.replace)
     outputs.elsewhere = "another --split"
     outputs.claim([report], origin)
-    present = Corpus(data).splits.get(arguments.split) if (data / INDEX).exists() else None
-    if present and not arguments.replace and not (data / report).exists():
+    is_taken = False
+    with suppress(InputError):  # it is no prepared folder yet
+        is_taken = arguments.split in Corpus(data).splits
+    if is_taken and not arguments.replace and not (data / report).exists():
         raise InputError(f"{data} has a split {arguments.split} already; choose another --split, or add --replace")
     return outputs
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from rapidfuzz.distance import Prefix
 
 from asr.audio.pauses import quietest_point
 from asr.audio.samples import Samples
@@ -28,8 +29,11 @@ from asr.inference.streams import Stream
 
 USUAL_CHUNK_MS = 1000
 MIN_CHUNK_MS = 100
-RIGHT_SECONDS = 0.8  # of audio after a word's end make it stable
+RIGHT_SECONDS = 1.1  # of audio after a word's end make it stable,
+SURE_RIGHT_SECONDS = 0.8  # or this much,
+SURE_CONFIDENCE = 0.9  # if it has this confidence
 LEFT_SECONDS = 5.0  # at most, before the chunk and its right context. At least half as much is kept
+KEPT_PAUSE = SAMPLE_RATE  # of a long pause, so that it is still known for one
 DRIFT_SECONDS = 0.5  # by which a word's time may differ from one buffer to the next
 COMPARED_WORDS = 3
 
@@ -46,8 +50,8 @@ class BufferStreams:
         self.right_context_ms = self.chunk_ms + 1000 * RIGHT_SECONDS
         # In samples
         self.chunk = SAMPLE_RATE * self.chunk_ms // 1000
-        self.right = round(SAMPLE_RATE * RIGHT_SECONDS)
-        self.left = round(SAMPLE_RATE * LEFT_SECONDS)
+        self.longest = self.chunk + round(SAMPLE_RATE * (LEFT_SECONDS + RIGHT_SECONDS))  # that a buffer may be
+        self.leeway = round(SAMPLE_RATE * LEFT_SECONDS / 2)  # in which a quiet point is sought for its start
 
     def start(self, fusion: Fusion | None, endpoint_ms: float | None) -> "BufferStream":
         return BufferStream(self, fusion, endpoint_ms)
@@ -88,45 +92,61 @@ class BufferStream(Stream):
 
     def take_windows(self) -> list[Window]:
         """Move the buffer on by a chunk, and return the speech in it that may still hold new words."""
-        audio = self._pieces[0] if len(self._pieces) == 1 else np.concatenate(self._pieces)
+        self._pieces = self._pieces if len(self._pieces) == 1 else [np.concatenate(self._pieces)]
         heard_to = self._end
         self._end += self.next_chunk()
-        start = self._start + self._excess(audio)
-        if self._unsettled and self._unsettled[0].start * SAMPLE_RATE < start:
-            # A "word" as long as the buffer is a sentence in a script without spaces. It cannot be taken up again.
-            self._close_utterance()
-            start = heard_to
-        windows = self.shared.listener.cut(Window(audio[start - self._start : self._end - self._start], start))
-        # Speech before a long pause is no context for what follows the pause.
-        while windows and not self._unsettled and windows[0].end <= heard_to - self.shared.right:
-            start = windows.pop(0).end
-        self._pieces = [audio[start - self._start :]]
-        self._start = start
-        self.job.samples = self._end - start
+        windows = self._drop_finished(self._windows(), heard_to)
+        too_many = self._end - self._start - self.shared.longest
+        # A model often fails on the bare end of a sentence, so speech that has just ended is heard in full.
+        if too_many > (self.shared.chunk if self._ends_before_pauses(windows) else 0):
+            start = self._start + quietest_point(self._pieces[0], too_many, too_many + self.shared.leeway)
+            if self._unsettled and self._unsettled[0].start * SAMPLE_RATE < start:
+                # A "word" as long as the buffer is a sentence in a script without spaces. It cannot be taken up again.
+                self._close_utterance()
+                start = heard_to
+            self._drop_before(start)
+            windows = self._windows()
+        self.job.samples = self._end - self._start
         return windows
 
     def settle(self, words: Sequence[Word]) -> None:
         """Take what was heard in the buffer."""
         new = words[first_new_word(self._last_stable, words) :]
-        settled_to = (self._end - self.shared.right) / SAMPLE_RATE
-        count = next((index for index, word in enumerate(new) if word.end > settled_to), len(new))
-        self._make_stable(new[:count])
-        self._unsettled = list(new[count:])
+        now = self._end / SAMPLE_RATE
+        self._unsettled = list(new)
+        self._make_stable(next((place for place, word in enumerate(new) if not _is_settled(word, now)), len(new)))
         self._is_in_utterance |= bool(new)
         newest = self._unsettled or self._last_stable
-        now = self._end / SAMPLE_RATE
         if self._is_in_utterance and newest and self._is_long_enough(now - newest[-1].end):
             self._close_utterance()
             self._endpoints.append(round(now, 3))
             self._is_in_utterance = False
 
-    def _excess(self, audio: Samples) -> int:
-        """How many samples the buffer drops from its front: none, or those before a quiet point."""
-        shared = self.shared
-        too_many = self._end - self._start - (shared.left + shared.right + shared.chunk)
-        return quietest_point(audio, too_many, too_many + shared.left // 2) if too_many > 0 else 0
+    def _windows(self) -> list[Window]:
+        return self.shared.listener.cut(Window(self._pieces[0][: self._end - self._start], self._start))
 
-    def _make_stable(self, words: Sequence[Word]) -> None:
+    def _drop_finished(self, windows: list[Window], heard_to: int) -> list[Window]:
+        """Speech that the last buffer held whole would be heard no better, and is no context after a pause."""
+        if finished := [end for end in self._ends_before_pauses(windows) if end <= heard_to]:
+            windows = [window for window in windows if window.start >= finished[-1]]
+            self._make_stable(sum(word.start * SAMPLE_RATE < finished[-1] for word in self._unsettled))
+            self._drop_before(finished[-1])
+        self._drop_before(min(windows[0].start if windows else self._end, heard_to - KEPT_PAUSE))
+        return windows
+
+    def _drop_before(self, start: int) -> None:
+        if start > self._start:
+            self._pieces = [self._pieces[0][start - self._start :]]
+            self._start = start
+
+    def _ends_before_pauses(self, windows: Sequence[Window]) -> list[int]:
+        next_starts = [*(window.start for window in windows[1:]), self._end]
+        return [window.end for window, start in zip(windows, next_starts, strict=False) if window.end < start]
+
+    def _make_stable(self, count: int) -> None:
+        """The first `count` provisional words. Their starts never go back."""
+        words = self._unsettled[:count]
+        self._unsettled = self._unsettled[count:]
         for word in words:
             start = max(word.start, self._last_stable[-1].start) if self._last_stable else word.start
             self._stable.append(replace(word, start=start, end=max(word.end, start)))
@@ -141,31 +161,31 @@ class BufferStream(Stream):
         return tuple(self._unsettled)
 
     def _close_utterance(self) -> None:
-        self._make_stable(self._unsettled)
-        self._unsettled = []
+        self._make_stable(len(self._unsettled))
+
+
+def _is_settled(word: Word, now: float) -> bool:
+    return now - word.end >= (SURE_RIGHT_SECONDS if word.confidence >= SURE_CONFIDENCE else RIGHT_SECONDS)
 
 
 def first_new_word(stable: Sequence[Word], heard: Sequence[Word]) -> int:
     """The place in `heard` of the first word that follows the last `stable` ones, which an earlier buffer gave.
 
-    It follows the last stable word where that was heard again. Otherwise the times decide.
+    It follows their letters where those were heard again at about that time. Otherwise the times decide.
     """
     if not stable:
         return 0
     last = stable[-1]
-
-    def agreement(place: int) -> tuple[bool, float]:
-        """Whether the words up to there are the stable ones, and how near in time."""
-        pairs = zip(reversed(stable), reversed(heard[: place + 1]), strict=False)
-        return all(letters(old.word) == letters(new.word) for old, new in pairs), -abs(heard[place].start - last.start)
-
-    repeats = [
-        place
-        for place, word in enumerate(heard)
-        if abs(word.start - last.start) <= DRIFT_SECONDS and letters(word.word) == letters(last.word)
-    ]
-    if repeats:
-        return max(repeats, key=agreement) + 1
+    backwards = "".join(letters(word.word) for word in stable)[::-1]
+    agreements = {}
+    for place, word in enumerate(heard):
+        drift = min(abs(word.start - last.start), abs(word.end - last.end))
+        if drift <= DRIFT_SECONDS:
+            shared = Prefix.similarity(backwards, "".join(letters(own.word) for own in heard[: place + 1])[::-1])
+            if shared >= max(len(letters(last.word)), len(letters(word.word))):
+                agreements[place] = shared, -drift
+    if agreements:
+        return max(agreements, key=agreements.__getitem__) + 1
     return next((place for place, word in enumerate(heard) if word.start + word.end > 2 * last.end), len(heard))
 
 

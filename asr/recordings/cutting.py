@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from asr.core.records import Word
 from asr.inference.hearing import HeardWindow
-from asr.recordings.phrases import phrases
+from asr.recordings.phrases import phrases, usual_lead
 
 LONGEST_SECONDS = 20.0  # an utterance is cut to this length where it has a pause,
 LIMIT_SECONDS = 40.0  # and left out if it is still longer than training takes by default
@@ -60,9 +60,10 @@ def _phrases(windows: Sequence[HeardWindow], words: Sequence[MarkedWord]) -> Ite
     by_window: list[list[MarkedWord]] = [[] for _ in windows]
     for marked in words:
         by_window[max(bisect_right(starts, marked.word.start) - 1, 0)].append(marked)
+    lead = usual_lead(windows)
     sound_end = 0.0
     for window, own in zip(windows, by_window, strict=True):
-        for phrase in phrases(window, [marked.word for marked in own]):
+        for phrase in phrases(window, [marked.word for marked in own], lead):
             said = own[phrase.words.start : phrase.words.stop]
             if not said and phrase.longest_wordless <= BREATH:
                 continue

@@ -1,5 +1,7 @@
 """A window as phrases: the stretches of sound between the pauses at which it may be cut."""
 
+import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,7 +18,10 @@ SMOOTHING_FRAMES = 5
 PAUSE_DEPTH_DB = 25  # a pause lies this far below the loud frames,
 NOISE_SHARE = 0.25  # or in noise, within this share of the way from the faint frames to the loud ones
 SHORTEST_PAUSE = 0.12  # seconds; a stop such as "p" is silent for less
-TIME_ERROR = 0.1  # seconds by which a word's time may miss its sound
+CLEAR_PAUSE = 0.3  # no word holds one as long
+SHORTEST_WORD = 0.05
+LONGEST_LEAD = 0.5
+TIME_ERROR = 0.15  # seconds by which a word's time may miss its sound, once the lead is allowed for
 MARGIN = 0.4  # seconds of a pause that a phrase keeps on each side
 
 
@@ -31,8 +36,21 @@ class Phrase(NamedTuple):
     longest_wordless: float  # seconds of its sound, before, between or after its words
 
 
-def phrases(window: HeardWindow, words: Sequence[Word]) -> list[Phrase]:
-    """`words` are those of the window, in order. A pause that could lie inside a word parts nothing."""
+def usual_lead(windows: Sequence[HeardWindow]) -> float:
+    """By how many seconds the model writes a word before its sound begins. Words after clear pauses show it."""
+    leads = []
+    for window in windows:
+        for start, end in _quiet_stretches(window):
+            if end - start >= CLEAR_PAUSE:
+                following = next((word for word in window.words if word.start >= (start + end) / 2 - TIME_ERROR), None)
+                if following and abs(end - following.start) <= LONGEST_LEAD:
+                    leads.append(end - following.start)
+    return float(np.median(leads)) if leads else 0.0
+
+
+def phrases(window: HeardWindow, words: Sequence[Word], lead: float) -> list[Phrase]:
+    """`words` are those of the window, in order. `lead` is from `usual_lead`."""
+    onsets = [word.start + lead for word in words]
     quiet = _quiet_stretches(window)
     leading = quiet.pop(0) if quiet and quiet[0][0] == window.start else (window.start, window.start)
     is_quiet_at_the_end = quiet and quiet[-1][1] > window.end - 2 * FRAME_SECONDS
@@ -40,8 +58,8 @@ def phrases(window: HeardWindow, words: Sequence[Word]) -> list[Phrase]:
     pauses = [leading]
     places = [0]
     for start, end in quiet:
-        place = _words_before(start, end, words) if end - start >= SHORTEST_PAUSE else None
-        if place is not None and place >= places[-1]:
+        place = _words_before(start, end, onsets) if end - start >= SHORTEST_PAUSE else None
+        if place is not None:
             pauses.append((start, end))
             places.append(place)
     pauses.append(trailing)
@@ -76,13 +94,10 @@ def _quiet_stretches(window: HeardWindow) -> list[tuple[float, float]]:
     ]
 
 
-def _words_before(start: float, end: float, words: Sequence[Word]) -> int | None:
-    """How many words come before that pause, or None if one of them could lie on either side, or on both."""
-    count = 0
-    for word in words:
-        is_before = word.start < start + TIME_ERROR / 2 and word.written < end + TIME_ERROR / 2
-        is_after = word.start > end - TIME_ERROR and word.start > start
-        if is_before == is_after:
-            return None
-        count += is_before
-    return count
+def _words_before(start: float, end: float, onsets: Sequence[float]) -> int | None:
+    """How many words come before that pause. None if one could lie on either side, or the pause could lie in one."""
+    count = bisect_left(onsets, start - SHORTEST_WORD)
+    next_onset = onsets[count] if count < len(onsets) else math.inf
+    if next_onset < end - TIME_ERROR:
+        return None
+    return count if next_onset <= end + TIME_ERROR or end - start >= CLEAR_PAUSE else None

@@ -8,7 +8,6 @@ import torch
 from tones import SMALL, speak
 
 import asr
-from asr.inference import alignment
 from asr.settings.compose import compose
 from asr.training.memory import Probe
 
@@ -32,13 +31,16 @@ def test_alignment_reads_files_splits_and_exports(tmp_path, run, data, clip, asr
     asr_command("export", run, tmp_path / "export")
     assert asr_command("align", tmp_path / "export", clip, tmp_path / "words.txt").out == expected
     assert len({line.split()[0] for line in asr_command("align", run, data, "dev-clean").out.splitlines()}) == 7
-    assert asr_command("align", run, clip, "").out == ""
+    (comment,) = asr_command("align", run, clip, "").out.splitlines()
+    assert comment.startswith(";; ") and comment.endswith('untranscribed: heard "DO RE MI FA"')
 
 
-def test_alignment_refuses_what_it_cannot_do(run, clip, asr_command, monkeypatch):
-    assert "cannot write '7'" in asr_command("align", run, clip, "DO 7", status=1).err
-    monkeypatch.setattr(alignment, "MAX_NODES", 10)
-    assert "pass the limit" in asr_command("align", run, clip, "DO RE", status=1).err
+def test_alignment_refuses_what_it_cannot_do(tmp_path, run, data, clip, asr_command):
+    assert "cannot write '7'" in asr_command("align", run, clip, "DO 7", "--plot", tmp_path / "a.png", status=1).err
+    assert "one audio file" in asr_command("align", run, data, "dev-clean", "--format", "srt", status=1).err
+    assert "chunk_ms" in asr_command("align", run, clip, "DO", "chunk_ms=500", status=1).err
+    soundfile.write(clip, np.zeros(100), 16_000)
+    assert "too short" in asr_command("align", run, clip, "DO", status=1).err
 
 
 def test_the_picture_shows_a_path_and_a_band(tmp_path, trained, clip, asr_command):

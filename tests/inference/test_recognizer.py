@@ -110,7 +110,8 @@ def test_output_formats(run, files, asr_command):
     assert all(
         0 <= w["start"] < w["end"] <= soundfile.info(files[0]).duration and 0 < w["confidence"] <= 1 for w in words
     )
-    span = f"00:00:0{words[0]['start']:.3f} --> 00:00:0{words[-1]['end']:.3f}\nDO RE MI\n\n"
+    end = soundfile.info(files[0]).duration  # a cue stays for a second where it can
+    span = f"00:00:0{words[0]['start']:.3f} --> 00:00:0{end:.3f}\nDO RE MI\n\n"
     assert asr_command("transcribe", run, files[0], "--format", "vtt").out == "WEBVTT\n\n" + span
     assert asr_command("transcribe", run, files[0], "--format", "srt").out == "1\n" + span.replace(".", ",")
     first = asr_command("transcribe", run, files[0], "--format", "ctm").out.splitlines()[0]

@@ -198,9 +198,9 @@ def test_decode_reports_delay_against_aligned_times(tmp_path, run, streaming, da
 
 
 def test_what_cannot_stream_says_why(tmp_path, run, streaming, asr_command):
-    assert "attends to the whole clip" in asr_command("stream", run, tmp_path / "a.wav", status=1).err
+    assert "attends to the whole clip" in asr_command("export", run, tmp_path, "--chunk-ms", 320, status=1).err
     for model, setting, message in (
-        (run, "chunk_ms=320", "cannot stream"),
+        (run, "chunk_ms=20", "from 100 to 10,000"),
         (streaming, "chunk_ms=100", "multiple of 80"),
     ):
         with pytest.raises(asr.InputError, match=message):

@@ -26,7 +26,8 @@ from asr.inference.recognizer import Recognizer
 
 WIDEST_FORCED = 12  # words; in a wider gap, the model and the text are speaking of different things
 WIDEST_ONE_SIDED = 3  # the most words that the model is taken to have missed, or made up
-BELIEVED_LOSS = 12.0  # nats: the text is right if it is at most this much less likely than what the model wrote
+BELIEVED_LOSS = 10.0  # nats: the text is right if it is at most this much less likely than what the model wrote,
+OMISSION_LOSS = 6.0  # or this much if it only lacks words, since a model finds it easier to pass over a word
 TIMED_LOSS = 8.0  # nats for each word: with more, a wide gap's text gets no times
 
 # match: the text was spoken. unspoken: text without speech. untranscribed: speech without text. different: both.
@@ -122,7 +123,7 @@ def _with_matches_between(gaps: Sequence[Gap], comparison: Comparison) -> Iterat
 
 def _verdict(comparison: Comparison, gap: Gap, forced: Forced | None, is_exact: bool) -> tuple[Kind, tuple[Word, ...]]:
     """Also the gap's words, if they are to have times."""
-    if forced and (is_exact or forced.loss <= BELIEVED_LOSS):
+    if forced and (is_exact or forced.loss <= (BELIEVED_LOSS if gap.text else OMISSION_LOSS)):
         return "match", forced.words
     if not gap.heard:
         return "unspoken", ()

@@ -1,0 +1,103 @@
+"""An offline model's errors and delay when it streams, beside its offline errors and NeMo's buffered streaming.
+
+python scripts/live_text.py nvidia/parakeet-tdt-0.6b-v3 data/librispeech test-other precision=int8 --clips 100
+.peers/bin/python scripts/live_text.py nvidia/parakeet-tdt-0.6b-v3 data/librispeech test-other --clips 100 --nemo 10,1,1
+
+Audio is fed as fast as it is taken, and a clock plays it out: a step begins when its audio would have arrived and the
+step before has ended. A word's delay runs from its end, by the model's own time for it, to when it became stable.
+"""
+
+import argparse
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from joined_clips import shuffled
+
+import asr
+from asr.audio.reading import read_utterance
+from asr.audio.samples import Samples
+from asr.core.records import SAMPLE_RATE, Utterance
+from asr.data.corpus import Corpus
+from asr.inference import Recognizer
+from asr.scoring import score
+
+PIECE = SAMPLE_RATE // 10
+
+
+class Live(NamedTuple):
+    text: str
+    delays: Sequence[float]
+    seconds: float  # of work
+
+
+def streamed(recognizer: Recognizer, samples: Samples) -> Live:
+    stream = recognizer.stream()
+    words = []
+    delays = []
+    clock = work = 0.0
+    for first in range(0, len(samples), PIECE):
+        end = min(first + PIECE, len(samples))
+        began = time.perf_counter()
+        stream.feed(samples[first:end], last=end == len(samples))
+        stable = stream.read().stable
+        spent = time.perf_counter() - began
+        work += spent
+        clock = max(clock, end / SAMPLE_RATE) + spent
+        words += [word.word for word in stable]
+        delays += [clock - word.end for word in stable]
+    return Live(" ".join(words), delays, work)
+
+
+def by_nemo(model: str, clips: Sequence[Samples], context: Sequence[float]) -> Iterator[Live]:
+    from benchmarks.nemo_buffers import NemoBuffers
+
+    peer = NemoBuffers(Path(model), *context)
+    for clip in clips:
+        began = time.perf_counter()
+        text = peer.transcribe(clip)
+        yield Live(text, (), time.perf_counter() - began)
+
+
+def report(name: str, references: Sequence[str], texts: Sequence[str]) -> None:
+    result = score(*({str(i): text for i, text in enumerate(side)} for side in (references, texts)), "whisper")
+    counts = result.as_dict()
+    print(f"{name}: {counts['errors']} errors in {counts['words']} words, {result.wer:.2f} %", flush=True)
+
+
+def recordings(utterances: Sequence[Utterance], joined: int) -> tuple[list[Samples], list[str]]:
+    groups = [utterances[first : first + joined] for first in range(0, len(utterances), joined)]
+    clips = [np.concatenate([read_utterance(utterance) for utterance in group]) for group in groups]
+    return clips, [" ".join(utterance.text for utterance in group) for group in groups]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("split")
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--clips", type=int, help="take this many of the split (default: all)")
+    parser.add_argument("--joined", type=int, default=1, help="join this many clips into each stream")
+    parser.add_argument("--nemo", metavar="LEFT,CHUNK,RIGHT", help="run NeMo's buffers, of so many seconds")
+    arguments = parser.parse_intermixed_args()
+    utterances = shuffled(Corpus(arguments.data).read(arguments.split), arguments.clips)
+    clips, references = recordings(utterances, arguments.joined)
+    if arguments.nemo:
+        lives = list(by_nemo(arguments.model, clips, [float(part) for part in arguments.nemo.split(",")]))
+    else:
+        recognizer = asr.load(arguments.model, arguments.overrides)
+        report("offline", references, [result.text for result in recognizer.transcribe(clips)])
+        lives = [streamed(recognizer, clip) for clip in clips]
+    report("live", references, [live.text for live in lives])
+    seconds = sum(map(len, clips)) / SAMPLE_RATE
+    print(f"{seconds:.0f} s of audio, at {seconds / sum(live.seconds for live in lives):.2f} times real time")
+    if delays := [delay for live in lives for delay in live.delays]:
+        median, most, longest = np.percentile(delays, [50, 99, 100])
+        print(f"delay: median {median:.2f} s, 99th percentile {most:.2f} s, longest {longest:.2f} s")
+
+
+if __name__ == "__main__":
+    main()
