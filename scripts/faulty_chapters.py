@@ -1,6 +1,6 @@
-"""Long recordings with faulty transcripts, made from a prepared split, and how well `asr segment` does on them.
+"""A long recording with a faulty transcript, made from a prepared split, and how well `asr segment` does on it.
 
-python scripts/faulty_chapters.py make data/librispeech test-clean chapters --chapters 10 --minutes 6
+python scripts/faulty_chapters.py make data/librispeech test-clean chapters --chapters 10 --minutes 3
 asr segment nvidia/parakeet-tdt-0.6b-v3 chapters chapters data/chapters
 python scripts/faulty_chapters.py score chapters data/chapters
 
@@ -9,7 +9,6 @@ A sentence is one of the split's utterances. The text has neither punctuation no
 
 import argparse
 import json
-from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -36,29 +35,29 @@ class Sentence(NamedTuple):
 
 
 def make(utterances: Sequence[Utterance], folder: Path, count: int, minutes: float) -> None:
-    """The first `minutes` of a chapter, for each of `count` speakers."""
+    """One recording, from the first `minutes` of a chapter of each of `count` speakers."""
     rng = np.random.default_rng(0)
     by_speaker = {}
-    for name, own in groupby(sorted(utterances), key=lambda utterance: utterance.id.rpartition("-")[0]):
-        by_speaker[name.partition("-")[0]] = name, list(own)
+    for name, group in groupby(sorted(utterances), key=lambda utterance: utterance.id.rpartition("-")[0]):
+        by_speaker[name.partition("-")[0]] = list(group)
     chapters = [by_speaker[speaker] for speaker in rng.permutation(list(by_speaker))]
-    foreign = [utterance.text for _, own in chapters[count:] for utterance in own]
+    foreign = [utterance.text for chapter in chapters[count:] for utterance in chapter]
+    spoken = []
+    for chapter in chapters[:count]:
+        spoken += chapter[: 1 + np.searchsorted(np.cumsum([own.duration for own in chapter]), 60 * minutes)]
+
+    clips = [read_utterance(utterance) for utterance in spoken]
+    edges = np.cumsum([0, *map(len, clips)]) / SAMPLE_RATE
+    faults = round(FAULT_SHARE * len(spoken))
+    removed = rng.choice(len(spoken), faults, replace=False)
+    sentences = [Sentence(edges[i], edges[i + 1], own.text, i not in removed) for i, own in enumerate(spoken)]
+    texts = [sentence.text for sentence in sentences if sentence.is_in_text]
+    for _ in range(faults):
+        texts.insert(rng.integers(len(texts) + 1), foreign[rng.integers(len(foreign))])
     folder.mkdir(parents=True)
-    truth = {}
-    for name, own in chapters[:count]:
-        clips = [read_utterance(utterance) for utterance in own]
-        edges = np.cumsum([0, *map(len, clips)]) / SAMPLE_RATE
-        size = int(np.searchsorted(edges[:-1], 60 * minutes))
-        faults = max(round(FAULT_SHARE * size), 1)
-        removed = rng.choice(size, faults, replace=False)
-        sentences = [Sentence(edges[i], edges[i + 1], own[i].text, i not in removed) for i in range(size)]
-        texts = [sentence.text for sentence in sentences if sentence.is_in_text]
-        for _ in range(faults):
-            texts.insert(rng.integers(len(texts) + 1), foreign[rng.integers(len(foreign))])
-        soundfile.write(folder / f"{name}.flac", np.concatenate(clips[:size]), SAMPLE_RATE)
-        (folder / f"{name}.txt").write_text(" ".join(texts))
-        truth[name] = sentences
-    (folder / TRUTH).write_text(json.dumps(truth))
+    soundfile.write(folder / "chapters.flac", np.concatenate(clips), SAMPLE_RATE)
+    (folder / "chapters.txt").write_text(" ".join(texts))
+    (folder / TRUTH).write_text(json.dumps(sentences))
 
 
 def word_errors(kept: Utterance, sentences: Sequence[Sentence]) -> int:
@@ -79,20 +78,16 @@ def word_errors(kept: Utterance, sentences: Sequence[Sentence]) -> int:
 
 
 def score(folder: Path, kept: Sequence[Utterance]) -> None:
-    """A sentence's speech is its words, so that pauses which were trimmed count neither way."""
-    truth = {name: [Sentence(*row) for row in rows] for name, rows in json.loads((folder / TRUTH).read_text()).items()}
-    totals: Counter[str] = Counter()
-    for utterance in kept:
-        totals["words"] += len(utterance.text.split())
-        totals["errors"] += word_errors(utterance, truth[Path(utterance.audio).stem])
-    everything = [sentence for sentences in truth.values() for sentence in sentences]
+    everything = [Sentence(*row) for row in json.loads((folder / TRUTH).read_text())]
+    kept_words = sum(len(utterance.text.split()) for utterance in kept)
+    errors = sum(word_errors(utterance, everything) for utterance in kept)
     matching = [sentence for sentence in everything if sentence.is_in_text]
     words = sum(len(sentence.text.split()) for sentence in matching)
     seconds = sum(sentence.end - sentence.start for sentence in matching)
     print(f"{len(everything)} sentences, of which {len(matching)} are in the text: {words} words, {seconds:.0f} s")
-    print(f"kept {len(kept)} utterances, {totals['words']} words: {100 * totals['words'] / words:.1f} % of the words")
+    print(f"kept {len(kept)} utterances, {kept_words} words: {100 * kept_words / words:.1f} % of the words")
     print(f"and {100 * sum(utterance.duration for utterance in kept) / seconds:.1f} % of the time, pauses included")
-    print(f"{totals['errors']} errors: {100 - 100 * totals['errors'] / totals['words']:.2f} % right")
+    print(f"{errors} errors: {100 - 100 * errors / kept_words:.2f} % right")
 
 
 def main() -> None:
@@ -103,7 +98,7 @@ def main() -> None:
     making.add_argument("split")
     making.add_argument("folder", type=Path)
     making.add_argument("--chapters", type=int, default=10)
-    making.add_argument("--minutes", type=float, default=6)
+    making.add_argument("--minutes", type=float, default=3)
     scoring = commands.add_parser("score")
     scoring.add_argument("folder", type=Path)
     scoring.add_argument("data", type=Path)

@@ -62,7 +62,8 @@ def by_nemo(model: str, clips: Sequence[Samples], context: Sequence[float]) -> I
 
 
 def report(name: str, references: Sequence[str], texts: Sequence[str]) -> None:
-    result = score(*({str(i): text for i, text in enumerate(side)} for side in (references, texts)), "whisper")
+    said, written = ({str(index): text for index, text in enumerate(side)} for side in (references, texts))
+    result = score(said, written, "whisper")
     counts = result.as_dict()
     print(f"{name}: {counts['errors']} errors in {counts['words']} words, {result.wer:.2f} %", flush=True)
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +14,8 @@ from asr.core.files import require_folder
 from asr.inference.formats.reading import SUFFIXES
 
 log = logging.getLogger(__name__)
+
+TAG = re.compile(r"\.([a-z]{2}(-\w+)?|mp[34]|m4a|wav|flac)$", re.IGNORECASE)
 
 
 class Recording(NamedTuple):
@@ -33,14 +36,16 @@ def with_transcripts(audio: Path, text: Path) -> list[Recording]:
     if not audio.is_dir():
         return [without_transcripts([audio])[0]._replace(transcript=_plain_file(text))]
     transcripts = defaultdict(list)
+    tagged = defaultdict(list)  # such as talk.en.srt, or talk.mp3.txt
     for path in sorted(require_folder(text).rglob("[!.]*")):
         if path.suffix.lower() in SUFFIXES:
             transcripts[_key(path.relative_to(text))].append(path)
+            tagged[_key(path.relative_to(text).with_suffix(""))].append(path)
     paired = []
     alone = []
     for recording in without_transcripts([audio]):
         relative = recording.audio.relative_to(audio)
-        own = transcripts.get(_key(relative)) or transcripts.get(relative.as_posix().casefold(), [])
+        own = transcripts.get(_key(relative)) or [path for path in tagged[_key(relative)] if TAG.search(path.stem)]
         if len(own) > 1:
             raise InputError(f"{recording.audio} has several transcripts, {name_some(own)}; keep one")
         if own:

@@ -81,7 +81,10 @@ def _select(job: Cutting, recordings: Sequence[Recording], device: str | None, i
             if isinstance(hearing, InputError):
                 yield hearing
             elif recording.transcript:
-                yield matching_speech(recognizer, hearing, read_transcript(recording.transcript))
+                try:
+                    yield matching_speech(recognizer, hearing, read_transcript(recording.transcript))
+                except InputError as error:
+                    yield InputError(f"{recording.audio}: {error}")
             else:
                 yield sure_speech(hearing, job.confidence or 0.0)
 

@@ -85,7 +85,8 @@ def phrases(window: HeardWindow, words: Sequence[Word], lead: float) -> list[Phr
 
 
 def _quiet_stretches(window: HeardWindow) -> list[tuple[float, float]]:
-    levels = decibels(np.convolve(window.power, np.ones(SMOOTHING_FRAMES, np.float32) / SMOOTHING_FRAMES, "same"))
+    smoothed = np.convolve(window.power, np.ones(SMOOTHING_FRAMES) / SMOOTHING_FRAMES, "same")
+    levels = decibels(smoothed.astype(np.float32))
     faint, loud = np.percentile(levels, [3, 95])
     threshold = max(loud - PAUSE_DEPTH_DB, faint + NOISE_SHARE * (loud - faint))
     return [

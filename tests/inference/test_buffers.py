@@ -20,9 +20,7 @@ def said(words):
     return " ".join(word.word for word in words)
 
 
-@pytest.mark.parametrize(
-    ("toy", "decoder"), [("tdt", "greedy"), ("tdt", "modified_beam"), ("rnnt", "ctc_greedy")]
-)
+@pytest.mark.parametrize(("toy", "decoder"), [("tdt", "greedy"), ("tdt", "modified_beam"), ("rnnt", "ctc_greedy")])
 def test_every_word_becomes_stable_once_and_within_the_right_context(toy, decoder):
     recognizer = asr.load(TOYS / toy, [f"decoder={decoder}"])
     spoken = talk(8, pause=0.4)

@@ -49,14 +49,14 @@ def test_all_between_the_gaps_agrees(seed):
 
 
 def test_common_words_do_not_tie_unrelated_passages_together():
-    start, end = "it was a dark night".split(), "and so they went home".split()
-    text = "nobody ever saw one of the old sailors near that harbour".split()
-    heard = "please switch off all of the phones in your bags now".split()
+    start, end = ["it", "was", "a", "dark", "night"], ["and", "so", "they", "went", "home"]
+    text = ["nobody", "ever", "saw", "one", "of", "the", "old", "sailors", "near", "that", "harbour"]
+    heard = ["please", "switch", "off", "all", "of", "the", "phones", "in", "your", "bags", "now"]
     assert find_gaps(start + text + end, start + heard + end) == [Gap(range(5, 16), range(5, 16))]
 
 
 def test_an_extra_sentence_is_found_whole_though_it_begins_like_the_next():
-    heard = [Word(word, index, index + 1, 1) for index, word in enumerate("we left the end came".split())]
+    heard = [Word(word, index, index + 1, 1) for index, word in enumerate(["we", "left", "the", "end", "came"])]
     comparison = Comparison("We left. The dog barked. The end came.", heard)
     assert [comparison.text_of(gap) for gap in comparison.gaps()] == ["The dog barked."]
 
@@ -164,7 +164,8 @@ def test_the_joint_runs_only_where_the_text_differs(monkeypatch):
 
 SRT = "1\n00:00:01,000 --> 00:00:02,000\n<i>DO</i> RE &amp;\n{\\an8}MI\n\n2\n00:00:03,000 --> 00:00:04,000\n1984\n"
 VTT = (
-    "WEBVTT\nKind: captions\n\nNOTE by someone\n\nfirst\n00:01.000 --> 00:02.000 align:start\n<v Ann>DO RE &amp;\nMI\n\n"
+    "WEBVTT\nKind: captions\n\nNOTE by someone\n\nfirst\n"
+    "00:01.000 --> 00:02.000 align:start\n<v Ann>DO RE &amp;\nMI\n\n"
     "00:03.000 --> 00:04.000\nMI\n<00:00:03.500><c>1984</c>\n"
 )
 

@@ -59,13 +59,17 @@ def test_segment_keeps_what_matches_and_each_utterance_holds_its_words(asr_comma
 
 def test_segment_pairs_folders_and_a_bad_file_costs_only_itself(asr_command):
     first = record("in/a/talk.wav", seed=1, text=".SRT")
+    Path("in/a/talk.SRT").rename("in/a/Talk.en.SRT")
     second = record("in/b/talk.flac", seed=2)
     record("in/no text.wav", text=None)
     record("in/latin.wav")
     Path("in/latin.txt").write_bytes("DO R\xc9".encode("latin-1"))
     Path("in/broken.wav").write_bytes(b"RIFF")
     Path("in/broken.txt").write_text("DO")
+    soundfile.write("in/click.wav", np.zeros(100), 16_000)
+    Path("in/click.txt").write_text("DO")
     printed = asr_command("segment", MODEL, "in", "in", "data", status=1).err
+    assert "click.wav: 0.00625 s of audio are too short" in printed
     assert "want of a transcript" in printed and "latin.txt is not UTF-8" in printed and "broken.wav" in printed
     assert texts() == first.sentences + second.sentences
     Path("in/b/talk.vtt").write_text("WEBVTT\n")

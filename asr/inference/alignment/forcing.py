@@ -70,7 +70,9 @@ class Forcer:
                 path = lattices.best_path(index)
                 if path is not None:
                     words = self._words(trial, lattices.tokens(index, path))
-                    forced[trial.gap] = Forced(scores[len(batch) + index] - scores[index], words)
+                    as_heard = scores[len(batch) + index]
+                    loss = as_heard - scores[index] if math.isfinite(as_heard) else math.inf
+                    forced[trial.gap] = Forced(loss, words)
         return forced
 
     def _trial(self, gap: Gap) -> _Trial | None:
