@@ -187,8 +187,8 @@ def test_subtitles_end_with_a_sentence_or_else_a_clause():
     words = [Word(word, 0.3 * index, 0.3 * index + 0.25, 1.0, 1.0) for index, word in enumerate(text.split())]
     assert [lines for *_, lines in cues_of(words)] == [
         ["He had never been father,", "lover, husband, friend."],
-        ["The heart of that old man, Mr. J. Valjean,"],
-        ["was full of a vague and very", "far off memory of his sister."],
+        ["The heart of that old man,"],
+        ["Mr. J. Valjean, was full of a vague", "and very far off memory of his sister."],
     ]
 
 

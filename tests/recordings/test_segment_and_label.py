@@ -93,7 +93,8 @@ def test_a_number_that_the_model_cannot_spell_is_stored_as_the_model_spells_it()
     "arguments", [["segment", MODEL, "in", "in"], ["label", MODEL, "--confidence", 0, "in"]], ids=lambda own: own[0]
 )
 def test_the_same_command_resumes_and_does_again_what_has_changed(asr_command, monkeypatch, arguments):
-    talks = [record(f"in/{seed}.wav", seed=seed) for seed in range(3)]
+    for seed in range(3):
+        record(f"in/{seed}.wav", seed=seed)
     write_json = job.write_json
 
     def stop_after_one(path, value):
@@ -107,9 +108,10 @@ def test_the_same_command_resumes_and_does_again_what_has_changed(asr_command, m
     with monkeypatch.context() as patch:
         patch.setattr(job, "open_recognizer", None)
         asr_command(*arguments, "data")
-    talks[1] = record("in/1.wav", seed=9)
+    changed = record("in/1.wav", seed=9)
     assert "2 of 3 recordings are done" in asr_command(*arguments, "data").err
-    assert texts() == [text for spoken in talks for text in spoken.sentences]
+    asr_command(*arguments, "afresh")
+    assert texts() == texts("afresh") and changed.sentences[-1] in texts()
     assert "done already" not in asr_command(*arguments, "data", "decoder=modified_beam").err
 
 
@@ -187,6 +189,6 @@ def test_the_how_to_goes_from_recordings_to_an_adapted_model(asr_command):
     for line in script.replace("nvidia/parakeet-tdt-0.6b-v3", str(MODEL)).splitlines():
         small = ["trainer.accelerator=cpu", "trainer.max_epochs=1"] if line.startswith("asr train") else []
         printed = asr_command(*shlex.split(line)[1:], *small)
+        assert not small or "model-labelled" in printed.err
     assert "| Verdict" in printed.out
-    assert "model-labelled" in Path("runs/talks/train.log").read_text()
     assert json.loads(Path("results/after/results.json").read_text())["splits"]["dev"]["wer"] == 0
