@@ -1,7 +1,6 @@
-"""An offline model's errors and delay when it streams, beside its offline errors and NeMo's buffered streaming.
+"""An offline model's errors and delay when it streams, beside its offline errors.
 
 python scripts/live_text.py nvidia/parakeet-tdt-0.6b-v3 data/librispeech test-other precision=int8 --clips 100
-.peers/bin/python scripts/live_text.py nvidia/parakeet-tdt-0.6b-v3 data/librispeech test-other --clips 100 --nemo 10,1,1
 
 Audio is fed as fast as it is taken, and a clock plays it out: a step begins when its audio would have arrived and the
 step before has ended. A word's delay runs from its end, by the model's own time for it, to when it became stable.
@@ -9,7 +8,7 @@ step before has ended. A word's delay runs from its end, by the model's own time
 
 import argparse
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,16 +50,6 @@ def streamed(recognizer: Recognizer, samples: Samples) -> Live:
     return Live(" ".join(words), delays, work)
 
 
-def by_nemo(model: str, clips: Sequence[Samples], context: Sequence[float]) -> Iterator[Live]:
-    from benchmarks.nemo_buffers import NemoBuffers
-
-    peer = NemoBuffers(Path(model), *context)
-    for clip in clips:
-        began = time.perf_counter()
-        text = peer.transcribe(clip)
-        yield Live(text, (), time.perf_counter() - began)
-
-
 def report(name: str, references: Sequence[str], texts: Sequence[str]) -> None:
     said, written = ({str(index): text for index, text in enumerate(side)} for side in (references, texts))
     result = score(said, written, "whisper")
@@ -82,16 +71,12 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--clips", type=int, help="take this many of the split (default: all)")
     parser.add_argument("--joined", type=int, default=1, help="join this many clips into each stream")
-    parser.add_argument("--nemo", metavar="LEFT,CHUNK,RIGHT", help="run NeMo's buffers, of so many seconds")
     arguments = parser.parse_intermixed_args()
     utterances = shuffled(Corpus(arguments.data).read(arguments.split), arguments.clips)
     clips, references = recordings(utterances, arguments.joined)
-    if arguments.nemo:
-        lives = list(by_nemo(arguments.model, clips, [float(part) for part in arguments.nemo.split(",")]))
-    else:
-        recognizer = asr.load(arguments.model, arguments.overrides)
-        report("offline", references, [result.text for result in recognizer.transcribe(clips)])
-        lives = [streamed(recognizer, clip) for clip in clips]
+    recognizer = asr.load(arguments.model, arguments.overrides)
+    report("offline", references, [result.text for result in recognizer.transcribe(clips)])
+    lives = [streamed(recognizer, clip) for clip in clips]
     report("live", references, [live.text for live in lives])
     seconds = sum(map(len, clips)) / SAMPLE_RATE
     print(f"{seconds:.0f} s of audio, at {seconds / sum(live.seconds for live in lives):.2f} times real time")
