@@ -17,10 +17,24 @@ COMMANDS = (  # in the order of `asr --help`
     "lm",
     "export",
     "align",
+    "segment",
+    "label",
     "average",
     "plan",
 )
-OPEN_MODELS = ("inspect", "train", "decode", "transcribe", "stream", "lm", "export", "align", "average")
+OPEN_MODELS = (
+    "inspect",
+    "train",
+    "decode",
+    "transcribe",
+    "stream",
+    "lm",
+    "export",
+    "align",
+    "segment",
+    "label",
+    "average",
+)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

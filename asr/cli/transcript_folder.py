@@ -39,7 +39,7 @@ class TranscriptFolder:
     def claim(self, recordings: Sequence[Recording], model: Path, overrides: Sequence[str]) -> list[Recording]:
         """The recordings that are still to do. Raises `InputError` if one's file may not be replaced."""
         model_source = model_input(model)._replace(digest=model_digest(model))
-        settings = _settings_digest(overrides)
+        settings = settings_digest(overrides)
         to_do = []
         done = []
         for name, recording in self._by_file_name(recordings).items():
@@ -95,7 +95,7 @@ def _digest_of(path: str) -> str | None:
     return file_digest(Path(path)) if is_readable else None
 
 
-def _settings_digest(overrides: Sequence[str]) -> str:
+def settings_digest(overrides: Sequence[str]) -> str:
     """A digest of the overrides, and of the contents of the files that they name, such as hotwords."""
     files = [_digest_of(override.partition("=")[2].strip("'\"")) for override in overrides]
     return text_digest([*overrides, *files])

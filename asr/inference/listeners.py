@@ -51,10 +51,11 @@ class Listener(ABC):
         return list(distinct.values())
 
 
-class _Heard(NamedTuple):
+class Heard(NamedTuple):
     job: Job
     window: Window
     candidates: list[Candidate]  # best first, with times from the window's start
+    frames: Tensor  # [T, H], as the search read them
 
     @property
     def score(self) -> float:
@@ -73,26 +74,30 @@ class WindowListener(Listener):
         return [voice.part(span) for span in speech_spans(voice.samples, self.limits)]
 
     def hear(self, group: Group, progress: Progress) -> None:
+        for job, window, candidates, _ in self.hearings(group, progress):
+            job.joiner.add(placed(candidates, window.start, window.end, window.channel))
+
+    def hearings(self, group: Group, progress: Progress) -> list[Heard]:
+        """The group's windows in order, each whole or in the parts in which it was heard best."""
         windows = [(job, window) for job, own in group.windows.items() for window in own]
         hearings = self._recognise(windows, progress)
         if self.limits.by_phrase:
             hearings = self._by_phrase_where_likelier(hearings)
-        for heard in hearings:
-            for job, window, candidates in self._with_skips_recovered(heard):
-                job.joiner.add(_placed(candidates, window.start, window.end, window.channel))
+        return [part for heard in hearings for part in self._with_skips_recovered(heard)]
 
-    def _recognise(self, windows: Sequence[tuple[Job, Window]], progress: Progress = None) -> list[_Heard]:
+    def _recognise(self, windows: Sequence[tuple[Job, Window]], progress: Progress = None) -> list[Heard]:
         streams = [self.search.start(job.fusion) for job, _ in windows]
         clips = [window.samples for _, window in windows]
         if self.encoder.network.is_causal:
             clips = [np.pad(clip, (0, FLUSH_SAMPLES)) for clip in clips]
-        self.search.advance(streams, self.encoder(clips, progress))
+        encoded = self.encoder(clips, progress)
+        self.search.advance(streams, encoded)
         return [
-            _Heard(job, window, self.candidates(stream, len(window.samples), job.joiner.nbest))
-            for (job, window), stream in zip(windows, streams, strict=True)
+            Heard(job, window, self.candidates(stream, len(window.samples), job.joiner.nbest), frames)
+            for (job, window), stream, frames in zip(windows, streams, encoded, strict=True)
         ]
 
-    def _by_phrase_where_likelier(self, hearings: Sequence[_Heard]) -> list[_Heard]:
+    def _by_phrase_where_likelier(self, hearings: Sequence[Heard]) -> list[Heard]:
         """A gap may part two utterances, or only two words of one. The model's own score tells which."""
         doubts = [self._phrases_to_try(heard) for heard in hearings]
         phrases = [(heard.job, phrase) for heard, own in zip(hearings, doubts, strict=True) for phrase in own]
@@ -104,13 +109,13 @@ class WindowListener(Listener):
             chosen += parts if is_likelier else [heard]
         return chosen
 
-    def _phrases_to_try(self, heard: _Heard) -> list[Window]:
+    def _phrases_to_try(self, heard: Heard) -> list[Window]:
         is_one_utterance = heard.job.samples <= self.limits.whole * SAMPLE_RATE
         is_sure = all(word.confidence >= SURE_CONFIDENCE for word in heard.candidates[0].words)
         spans = [] if is_one_utterance or is_sure else phrase_spans(heard.window.samples)
         return [heard.window.part(span) for span in spans] if len(spans) > 1 else []
 
-    def _with_skips_recovered(self, heard: _Heard, tries: int = RECOVERY_TRIES) -> list[_Heard]:
+    def _with_skips_recovered(self, heard: Heard, tries: int = RECOVERY_TRIES) -> list[Heard]:
         """If the model passed over speech, hear the window again in parts. It may pass over some of a part too."""
         words = heard.candidates[0].words
         spans = spans_around_skips(heard.window.samples, words) if tries else []
@@ -155,7 +160,7 @@ class ChunkListener(Listener):
         for job in group.windows:
             for live in self._live.pop(job) if job.has_ended else ():
                 candidates = self.candidates(live.search_state, live.intake.samples, job.joiner.nbest)
-                job.joiner.add(_placed(candidates, live.start, live.end, live.channel))
+                job.joiner.add(placed(candidates, live.start, live.end, live.channel))
 
     def _feed(self, job: Job, windows: Sequence[Window]) -> None:
         streams = self._live.setdefault(job, [])
@@ -179,7 +184,7 @@ class ChunkListener(Listener):
         self.search.advance([live.search_state for live in chunks], [torch.cat(own) for own in chunks.values()])
 
 
-def _placed(candidates: list[Candidate], start: int, end: int, channel: int | None) -> list[Candidate]:
+def placed(candidates: list[Candidate], start: int, end: int, channel: int | None) -> list[Candidate]:
     """The candidates of the audio between two samples of a recording, with that recording's times and channel."""
     if start == 0 and channel is None:
         return candidates
@@ -187,7 +192,7 @@ def _placed(candidates: list[Candidate], start: int, end: int, channel: int | No
     def in_recording(seconds: float) -> float:
         return min(round(start / SAMPLE_RATE + seconds, 3), end / SAMPLE_RATE)
 
-    placed = []
+    moved = []
     for candidate in candidates:
         words = tuple(
             replace(
@@ -199,5 +204,5 @@ def _placed(candidates: list[Candidate], start: int, end: int, channel: int | No
             )
             for word in candidate.words
         )
-        placed.append(Candidate(words, candidate.scores))
-    return placed
+        moved.append(Candidate(words, candidate.scores))
+    return moved

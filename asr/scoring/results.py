@@ -86,6 +86,7 @@ def compare_folders(a: Path, b: Path, normaliser: str | None) -> dict[str, Any]:
         compared[split] = compare(*(score(said, written, names[0]) for said, written in texts))
         overlaps = {run: entry[split].get("overlap") for run, entry in zip("AB", entries, strict=True)}
         compared[split]["overlap"] = "\n".join(f"{run}: {text}" for run, text in overlaps.items() if text) or None
+        compared[split]["labelled_by"] = entries[0][split].get("labelled_by") or entries[1][split].get("labelled_by")
     if not compared:
         raise InputError(f"{a} and {b} share no split")
     return compared
@@ -102,7 +103,8 @@ def comparison_table(compared: dict[str, Any]) -> str:
 
 
 def _marked(split: str, entry: dict[str, Any]) -> str:
-    return f"{split} (overlaps training)" if entry["overlap"] else split
+    marks = ["model-labelled"] * bool(entry.get("labelled_by")) + ["overlaps training"] * bool(entry["overlap"])
+    return f"{split} ({', '.join(marks)})" if marks else split
 
 
 def _overlaps(entries: dict[str, Any]) -> list[str]:
