@@ -106,7 +106,14 @@ class TransducerModule(lightning.LightningModule):
 
     def configure_optimizers(self) -> MuonAdamW:
         optim = self.settings.optim
-        self.optimizer = MuonAdamW(self.network, optim.muon, optim.lr, optim.weight_decay, list(optim.betas))
+        self.optimizer = MuonAdamW(
+            self.network,
+            optim.muon,
+            optim.lr,
+            optim.weight_decay,
+            list(optim.betas),
+            shared=self.trainer.num_nodes == 1,  # between machines, sending the results would cost more than it saves
+        )
         for name, gain in self.lineage.gains.items():
             weight = self.network.get_parameter(name)
             if weight.requires_grad:

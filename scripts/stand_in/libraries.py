@@ -25,6 +25,7 @@ def standing_in(triton: bool = False) -> Iterator[Record]:
     with ExitStack() as stack:
         for change in (*_no_autocast(), _lightning_on_the_device(), *(_interpreted_kernels() if triton else ())):
             stack.enter_context(change)
+        stack.enter_context(patch("torch.nn.utils.clip_grad._has_foreach_support", lambda *_: True))  # as CUDA has
         with PythonValues(), Factories():
             yield RECORD
 

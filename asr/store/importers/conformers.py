@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from asr.core.errors import InputError, name_some
+from asr.core.pages import MappedFiles
 from asr.store.model_folder import StoredModel
 from asr.text.tokenizer import Tokenizer
 
@@ -173,9 +174,12 @@ def _renamed(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def _reshape(weights: dict[str, Tensor], architecture: Architecture, labels: int) -> None:
     """In place."""
+    mapped = MappedFiles()
     for name in [name for name in weights if ".project_q." in name]:  # ours is one layer
         parts = [weights.pop(name.replace("project_q", f"project_{part}")) for part in "qkv"]
         weights[name.replace("project_q", "project")] = torch.cat(parts)
+        for part in parts:
+            mapped.release(part)
     for name, value in list(weights.items()):
         if name.endswith(("content_bias", "distance_bias")):
             weights[name] = value[:, None].clone()  # the layers may share one
