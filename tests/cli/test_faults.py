@@ -6,6 +6,8 @@ from itertools import count
 
 import pytest
 
+from asr.data.prepare import CHECKED
+
 COMMANDS = {
     "prepare": "prepare librispeech {source} {out}",
     "decode": "decode {run} {data} --splits test-clean,test-other --out {out}",
@@ -39,7 +41,11 @@ def test_a_fault_in_the_first_or_last_write(tmp_path, tone_source, data, run, as
         out = tmp_path / str(failing)
         printed, _ = call(out, failing, FAULTS[fault][1])
         assert fault == "Ctrl-C" or "No space left on device" in printed
-        assert contents(out) <= contents(tmp_path / "whole") and not list(tmp_path.rglob("*.partial"))
-        assert not out.exists() or (command == "transcribe" and contents(out) != contents(tmp_path / "whole"))
+        left = {path for path in contents(out) if path.parts[0] != CHECKED}  # from which `prepare` resumes
+        assert left <= contents(tmp_path / "whole") and not list(tmp_path.rglob("*.partial"))
+        if command == "transcribe":
+            assert left != contents(tmp_path / "whole")
+        else:
+            assert not left and (command == "prepare" or not out.exists())
         call(out)
         assert contents(out) == contents(tmp_path / "whole")

@@ -187,7 +187,7 @@ def test_the_how_to_goes_from_recordings_to_an_adapted_model(asr_command):
     how_to = (ROOT / "docs/recordings.md").read_text().split("\n## ")[1]
     script = "".join(re.findall(r"```sh\n(.*?)```", how_to, re.DOTALL)).replace("\\\n", "")
     for line in script.replace("nvidia/parakeet-tdt-0.6b-v3", str(MODEL)).splitlines():
-        small = ["trainer.accelerator=cpu", "trainer.max_epochs=1"] if line.startswith("asr train") else []
+        small = ["trainer.accelerator=cpu", "trainer.max_steps=4"] if line.startswith("asr train") else []
         printed = asr_command(*shlex.split(line)[1:], *small)
         assert not small or "model-labelled" in printed.err
     assert "| Verdict" in printed.out
