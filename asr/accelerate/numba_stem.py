@@ -21,11 +21,11 @@ BLOCK_FRAMES = 32  # output frames for one thread at a time
 
 def stem(features: Tensor, lengths: Tensor, first: nn.Module, second: nn.Module) -> Tensor:
     """`Subsampling.stem` for float32 `features` [B, T, bins], which get no gradient."""
-    return _Stem.apply(features.contiguous(), lengths, _table(first), _table(second))
+    return _Stem.apply(features.contiguous(), lengths, weight_table(first), weight_table(second))
 
 
-def _table(layer: Any) -> Tensor:
-    """[taps + 1, channels]."""
+def weight_table(layer: Any) -> Tensor:
+    """A convolution's taps and then its bias: [taps + 1, channels]."""
     return torch.cat([layer.weight.flatten(1).T, layer.bias[None]])
 
 

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor, nn
 
+from asr.accelerate.numba_stem import weight_table
 from asr.models.encoder import subsampled
 
 ROWS = tl.constexpr(16)  # of a convolution's table: nine weights, the bias, and zeros
@@ -29,7 +30,7 @@ def stem(features: Tensor, lengths: Tensor, first: nn.Conv2d, depthwise: nn.Conv
 
 def _table(convolution: Any) -> Tensor:
     """[ROWS, channels]."""
-    rows = torch.cat([convolution.weight.flatten(1).T, convolution.bias[None]])
+    rows = weight_table(convolution)
     return F.pad(rows, (0, 0, 0, ROWS.value - len(rows)))
 
 

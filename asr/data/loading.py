@@ -35,6 +35,11 @@ class Batch:
         self.audio = self.audio.pin_memory()
         return self
 
+    def clips(self) -> list[Samples]:
+        """Each utterance's samples on the host, without the padding."""
+        audio = self.audio.numpy(force=True)
+        return [row[:length] for row, length in zip(audio, self.samples.tolist(), strict=True)]
+
 
 class BatchReader(Dataset[Batch]):
     def __init__(self, tokenizer: Tokenizer, augment: WaveformAugment) -> None:

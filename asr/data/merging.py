@@ -15,7 +15,6 @@ from asr.data.parts import Part
 
 
 class Merged(NamedTuple):
-    utterances: int
     seconds: float
     root: str  # the folder that holds all of the audio
     is_plain: bool  # whether every utterance is a stretch of a loose file
@@ -47,7 +46,7 @@ def merge(parts: Sequence[Part], path: Path, in_listed_order: bool) -> Merged:
             first += len(batch)
 
     write_index(path, finished(), Summary("".join(sorted(alphabet)), storage, contents.hexdigest()[:16]))
-    return Merged(len(is_repeat), seconds, root, is_plain=storage is Storage.FILES and not has_cuts)
+    return Merged(seconds, root, is_plain=storage is Storage.FILES and not has_cuts)
 
 
 def _batches(parts: Sequence[Part], in_listed_order: bool) -> Iterator[pa.RecordBatch]:

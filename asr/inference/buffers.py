@@ -16,13 +16,13 @@ from rapidfuzz.distance import Prefix
 from asr.audio.pauses import quietest_point
 from asr.audio.samples import Samples
 from asr.core.errors import InputError
-from asr.core.records import MIN_SAMPLES, SAMPLE_RATE, Scores, Word
+from asr.core.records import SAMPLE_RATE, Scores, Word
 from asr.decoding import Fusion
 from asr.inference.chunks import MAX_CHUNK_MS
 from asr.inference.encoding import Progress
 from asr.inference.jobs import Group, Job
 from asr.inference.joining import Candidate, Joiner
-from asr.inference.listeners import Listener, WindowListener, placed
+from asr.inference.listeners import LiveListener, WindowListener, placed
 from asr.inference.phrasing import letters
 from asr.inference.segmenting import Window
 from asr.inference.streams import Stream
@@ -201,28 +201,22 @@ class _Live(NamedTuple):
         return self.start + self.stream.received
 
 
-class BufferListener(Listener):
+class BufferListener(LiveListener[_Live]):
     """Hears recordings as live streams would, so that `asr decode` can say what streaming costs."""
 
     def __init__(self, streams: BufferStreams) -> None:
         inner = streams.listener
         super().__init__(inner.search, inner.tokenizer, inner.frame_seconds)
         self.streams = streams
-        self._live: dict[Job, list[_Live]] = {}
 
-    def cut(self, voice: Window) -> list[Window]:
-        return [voice] if len(voice.samples) >= MIN_SAMPLES else []
+    def _start(self, job: Job, window: Window) -> _Live:
+        return _Live(self.streams.start(job.fusion, None), window.start, window.channel)
 
     def hear(self, group: Group, progress: Progress) -> None:
         for job, windows in group.windows.items():
-            voices = self._live.setdefault(job, [])
             for window in windows:
-                live = next((v for v in voices if v.channel == window.channel and v.end == window.start), None)
-                if live is None:
-                    live = _Live(self.streams.start(job.fusion, None), window.start, window.channel)
-                    voices.append(live)
-                live.stream.feed(window.samples)
-            for live in voices if job.has_ended else ():
+                self._stream_for(job, window).stream.feed(window.samples)
+            for live in self._live[job] if job.has_ended else ():
                 live.stream.feed(np.zeros(0, np.float32), last=True)
         self.streams.advance([live.stream for job in group.windows for live in self._live[job]], progress)
         for job in group.windows:

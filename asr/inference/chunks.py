@@ -96,8 +96,8 @@ class ChunkEncoder:
         self.frames = chunk_frames(network, chunk_ms)  # encoder frames in a chunk
         self.features = self.frames * network.subsampling  # feature frames in a chunk
         self.chunk_ms = 1000 * HOP * self.features // SAMPLE_RATE
-        # How far past a frame's end the audio must have come: the rest of its chunk, and of the last window.
         self.silence = HOP * (network.subsampling - 1) + WINDOW // 2 if network.frontend.is_centred else 0
+        # How far past a frame's end the audio must have come: the rest of its chunk, and of the last window.
         ahead = HOP * (self.features - network.subsampling - 1) + WINDOW - (self.silence or LEAD)
         self.right_context_ms = 1000 * max(ahead, 0) / SAMPLE_RATE
         self.caches = network.initial_cache(0, self.frames)

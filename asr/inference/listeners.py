@@ -1,10 +1,11 @@
 """The two ways to take a group of jobs through the encoder and the search: window by window, or as live streams."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -128,6 +129,43 @@ class WindowListener(Listener):
         return parts if found >= len(words) + RECOVERED_WORDS else [heard]
 
 
+class Voice(Protocol):
+    """One voice of a job as a stream."""
+
+    @property
+    def channel(self) -> int | None: ...
+
+    @property
+    def end(self) -> int:
+        """The sample of the recording up to which it has been fed."""
+
+
+Live = TypeVar("Live", bound=Voice)
+
+
+class LiveListener(Listener, Generic[Live]):
+    """Hears everything, pauses included, with a stream for each voice."""
+
+    def __init__(self, search: Search, tokenizer: Tokenizer, frame_seconds: float) -> None:
+        super().__init__(search, tokenizer, frame_seconds)
+        self._live: dict[Job, list[Live]] = defaultdict(list)
+
+    def cut(self, voice: Window) -> list[Window]:
+        return [voice] if len(voice.samples) >= MIN_SAMPLES else []
+
+    @abstractmethod
+    def _start(self, job: Job, window: Window) -> Live:
+        """A stream that begins where `window` does."""
+
+    def _stream_for(self, job: Job, window: Window) -> Live:
+        """The one that `window` continues, or else a new one."""
+        for live in self._live[job]:
+            if live.channel == window.channel and live.end == window.start:
+                return live
+        self._live[job].append(self._start(job, window))
+        return self._live[job][-1]
+
+
 @dataclass(eq=False)
 class _Live:
     """One voice of a job as a stream."""
@@ -142,16 +180,15 @@ class _Live:
         return self.start + self.intake.samples
 
 
-class ChunkListener(Listener):
+class ChunkListener(LiveListener[_Live]):
     """Hears everything, by the chunk, as a live stream would: the encoder and the search run on to the end."""
 
     def __init__(self, encoder: ChunkEncoder, search: Search, tokenizer: Tokenizer, frame_seconds: float) -> None:
         super().__init__(search, tokenizer, frame_seconds)
         self.encoder = encoder
-        self._live: dict[Job, list[_Live]] = {}
 
-    def cut(self, voice: Window) -> list[Window]:
-        return [voice] if len(voice.samples) >= MIN_SAMPLES else []
+    def _start(self, job: Job, window: Window) -> _Live:
+        return _Live(self.encoder.start(), self.search.start(job.fusion), window.start, window.channel)
 
     def hear(self, group: Group, progress: Progress) -> None:
         for job, windows in group.windows.items():
@@ -163,14 +200,9 @@ class ChunkListener(Listener):
                 job.joiner.add(placed(candidates, live.start, live.end, live.channel))
 
     def _feed(self, job: Job, windows: Sequence[Window]) -> None:
-        streams = self._live.setdefault(job, [])
         for window in windows:
-            live = next((s for s in streams if s.channel == window.channel and s.end == window.start), None)
-            if live is None:
-                live = _Live(self.encoder.start(), self.search.start(job.fusion), window.start, window.channel)
-                streams.append(live)
-            live.intake.add(window.samples)
-        for live in streams if job.has_ended else ():
+            self._stream_for(job, window).intake.add(window.samples)
+        for live in self._live[job] if job.has_ended else ():
             live.intake.end()
 
     def _advance(self, streams: Sequence[_Live], progress: Progress) -> None:

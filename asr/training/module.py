@@ -35,7 +35,6 @@ from asr.settings.compose import instantiate, plain
 from asr.settings.schema import Train
 from asr.store.checkpoint import Checkpoint
 from asr.training.adapting.adaptation import Adaptation
-from asr.training.adapting.teacher import clips_of
 from asr.training.bad_steps import StepGuard
 from asr.training.criterion import Criterion, Losses
 from asr.training.finetune import cached_encoder
@@ -203,7 +202,7 @@ class TransducerModule(lightning.LightningModule):
     def _losses(self, batch: Batch) -> Losses:
         done = self.fraction()
         if self.adaptation and self.adaptation.lower:
-            encoded = self.adaptation.encode(clips_of(batch))
+            encoded = self.adaptation.encode(batch.clips())
             return self.criterion(self.network, encoded, batch.labels, batch.label_lengths, done)
         if self.frozen_encoder:
             return cached_losses(self.network, self.frozen_encoder, self.criterion, batch, done)

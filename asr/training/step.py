@@ -30,8 +30,7 @@ def batch_losses(
 
 def cached_losses(network: Transducer, frozen: ClipEncoder, criterion: Criterion, batch: Batch, done: float) -> Losses:
     """As `batch_losses`, with the frames of a `frozen` encoder that keeps them on disk."""
-    clips = [row[:length].numpy(force=True) for row, length in zip(batch.audio, batch.samples, strict=True)]
-    frames = frozen.unprojected(clips)
+    frames = frozen.unprojected(batch.clips())
     encoded = Encoded.from_padded(pad_sequence(frames, batch_first=True), torch.tensor(list(map(len, frames))))
     return criterion(network, encoded, batch.labels, batch.label_lengths, done)
 

@@ -108,7 +108,7 @@ def _transformers(device: torch.device) -> Transcribe:
 
 
 def _sherpa(_: torch.device) -> Transcribe:
-    """A clip at a time, which is quicker than its padded batches."""
+    """Our int8 export, given a clip at a time."""
     recognizer = open_in_sherpa(_export("parakeet_int8", "--int8"), streaming=False)
     return lambda clips: [text for clip in clips for text in sherpa_texts(recognizer, [clip])]
 

@@ -16,7 +16,7 @@ MARK = ".gpu-check"  # in an output folder of ours
 USUAL_IMAGE = frozenset(
     "click filelock huggingface-hub jinja2 lightning llvmlite matplotlib numba numpy onnx onnxruntime onnxscript "  # noqa: SIM905
     "packaging protobuf psutil pyarrow pytest pyyaml regex safetensors sentencepiece tensorboard torch torchaudio tqdm "
-    "tqdm urllib3".split()
+    "urllib3".split()
 )
 PLATFORMS = [f"manylinux_2_{glibc}_x86_64" for glibc in range(17, 32)] + ["manylinux2014_x86_64"]
 DEV_PER_SPEAKER = 6

@@ -32,11 +32,6 @@ class Heard(NamedTuple):
     tokens: tuple[Token, ...]
 
 
-def clips_of(batch: Batch) -> list[Samples]:
-    audio = batch.audio.numpy(force=True)
-    return [row[:length] for row, length in zip(audio, batch.samples.tolist(), strict=True)]
-
-
 class Teacher:
     """`source` recognises with the source model. `tokenizer` is the run's, which may have more pieces.
 
@@ -71,7 +66,7 @@ class Teacher:
         keys = list(zip(batch.ids, batch.samples.tolist(), texts, strict=True))
         styled = self._styled if self.clips_recur else {}
         if rows := [row for row, text in enumerate(texts) if text and lacks_style(text) and keys[row] not in styled]:
-            clips = clips_of(batch)
+            clips = batch.clips()
             for row, heard in zip(rows, self.hear([clips[row] for row in rows]), strict=True):
                 text = borrow_style(texts[row], self.source.tokenizer.text(heard.tokens))
                 (spelt,) = self.tokenizer.encode([text])
