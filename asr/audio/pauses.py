@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from asr.audio.samples import SILENT_POWER, Channels, Samples, frame_power, runs
+from asr.core.kernels import exact, summing
 from asr.core.records import SAMPLE_RATE
 
 FRAME = SAMPLE_RATE // 50  # samples: 20 ms
@@ -40,12 +41,21 @@ LONG_FILLER_FRAMES = 100  # unless it lasts longer than any sound of speech and 
 FILLER_EDGE = 2  # but for this many short frames at each end
 
 
+@summing
 def emphasised_power(samples: Samples) -> NDArray[np.float32]:
     """The power of each whole `SHORT_FRAME`, without the rumble that would drown the rest.
 
     It is cheap and rules out nearly all speech, so the functions below start from it and look closer only where needed.
     """
-    return frame_power(_emphasised(samples), SHORT_FRAME)
+    power = np.empty(len(samples) // SHORT_FRAME, np.float32)
+    for frame in range(len(power)):
+        own = samples[frame * SHORT_FRAME : (frame + 1) * SHORT_FRAME]
+        before = samples[frame * SHORT_FRAME - 1] if frame else own[1]
+        total = (own[0] - before) ** 2
+        for index in range(SHORT_FRAME - 1):
+            total += (own[index + 1] - own[index]) ** 2
+        power[frame] = total / SHORT_FRAME
+    return power
 
 
 def steady_frames(samples: Samples, power: NDArray[np.float32], span: int) -> NDArray[np.bool_]:
@@ -131,15 +141,24 @@ def _steady_stretches(power: NDArray, span: int, ranges: float | NDArray) -> lis
 
 def _within_range(power: NDArray, span: int, ranges: float | NDArray) -> list[tuple[int, int]]:
     """The stretches made of spans in which each band of `power` [frames, bands] keeps within its range in dB."""
-    highest = lowest = power + SILENT_POWER
-    covered = 1
-    while covered < span:  # the extremes of each frame and the `covered - 1` after it
-        shift = min(covered, span - covered)
-        highest = np.maximum(highest[:-shift], highest[shift:])
-        lowest = np.minimum(lowest[:-shift], lowest[shift:])
-        covered += shift
-    starts_a_span = (highest < _ratio(ranges) * lowest).all(1)
-    return [(first, last + span - 1) for first, last in runs(starts_a_span)]
+    ratios = np.full(power.shape[1], _ratio(ranges))
+    return [(first, last + span - 1) for first, last in runs(_starts_a_span(power.astype(np.float64), span, ratios))]
+
+
+@exact
+def _starts_a_span(power: NDArray, span: int, ratios: NDArray) -> NDArray[np.bool_]:
+    """For each frame, whether each band's highest power in the `span` from there is below its ratio to the lowest."""
+    found = np.ones(max(len(power) - span + 1, 0), np.bool_)
+    for first in range(len(found)):
+        for band in range(power.shape[1]):
+            highest = lowest = power[first, band] + SILENT_POWER
+            frame = first
+            while found[first] and frame < first + span:
+                highest = max(highest, power[frame, band] + SILENT_POWER)
+                lowest = min(lowest, power[frame, band] + SILENT_POWER)
+                found[first] = highest < ratios[band] * lowest
+                frame += 1
+    return found
 
 
 def _band_power(samples: Samples) -> tuple[NDArray, NDArray]:

@@ -20,13 +20,16 @@ NOTHING_POWER = 2e-10
 NOTHING_SHARE = 3e-5
 
 EDGE_FRAMES = 3  # a tone that starts or stops clicks in at most this many frames
-FRAMES_AT_ONCE = EDGE_FRAMES + 1  # the first few rule out nearly all other sound, at little cost
+FRAMES_AT_ONCE = EDGE_FRAMES + 1
 
 
 def is_only_tones(samples: Samples) -> bool:
     if len(samples) < len(TAPER) + FRAMES_AT_ONCE * FRAME:
         return False
     frames = sliding_window_view(samples, len(TAPER))[::FRAME]
+    # The first few frames settle nearly all speech, which spares a pass over its samples.
+    if _power_without_tones(frames[:FRAMES_AT_ONCE]).min() > NOTHING_POWER:
+        return False
     nothing = min(NOTHING_POWER, NOTHING_SHARE * float(samples @ samples) / len(samples))
     other_sound = 0  # frames in a row
     for first in range(0, len(frames), FRAMES_AT_ONCE):

@@ -11,6 +11,7 @@ from asr.audio.samples import Channels
 from asr.core.errors import InputError
 from asr.core.records import SAMPLE_RATE
 from asr.decoding import Fusion
+from asr.inference.encoding import Progress
 from asr.inference.joining import Joiner
 from asr.inference.segmenting import Window, sections
 
@@ -40,6 +41,21 @@ class Group:
 
     windows: dict[Job, list[Window]] = field(default_factory=dict)
     seconds: float = 0.0  # of the recordings, with what the windows leave out
+    ended: list[Job] = field(default_factory=list)  # the jobs of which no later group holds anything
+    next_is_at_hand: bool = False  # whether threads are already reading the next group
+
+    def each_window(self) -> list[tuple[Job, Window]]:
+        return [(job, window) for job, own in self.windows.items() for window in own]
+
+    def in_seconds_of_recording(self, progress: Progress) -> Progress:
+        """The encoder reports the seconds of its windows, which leave pauses out and count each voice."""
+        if progress is None:
+            return None
+        window_samples = sum(len(window.samples) for _, window in self.each_window())
+        if not window_samples:
+            progress(self.seconds)
+            return None
+        return lambda seconds: progress(seconds * self.seconds * SAMPLE_RATE / window_samples)
 
 
 class _Section(NamedTuple):
@@ -76,11 +92,14 @@ def in_groups(jobs: Iterable[Job], cut: Cut, on_cpu: bool, is_list: bool) -> Ite
             job.samples += section.samples
             group.seconds += section.samples / SAMPLE_RATE
             if group.seconds >= seconds:
+                group.next_is_at_hand = read_ahead
                 yield group
                 group = Group()
         job.has_ended = True
         group.windows.setdefault(job, [])
+        group.ended.append(job)
         if len(group.windows) >= GROUP_JOBS:
+            group.next_is_at_hand = read_ahead
             yield group
             group = Group()
     yield group

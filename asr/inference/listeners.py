@@ -1,8 +1,9 @@
 """The two ways to take a group of jobs through the encoder and the search: window by window, or as live streams."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -11,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from asr.core.records import MIN_SAMPLES, SAMPLE_RATE
+from asr.core.records import MIN_SAMPLES, SAMPLE_RATE, Word
 from asr.decoding import Search
 from asr.inference.chunks import FLUSH_SAMPLES, ChunkEncoder, Intake
 from asr.inference.encoding import ClipEncoder, Progress
 from asr.inference.jobs import Group, Job
 from asr.inference.joining import Candidate
-from asr.inference.segmenting import Window, WindowLimits, phrase_spans, spans_around_skips, speech_spans
+from asr.inference.segmenting import Span, Window, WindowLimits, phrase_spans, spans_around_skips, speech_spans
 from asr.text.tokenizer import Tokenizer
 
 SURE_CONFIDENCE = 0.8  # a window whose words all have this is not tried by the phrase
@@ -38,8 +39,11 @@ class Listener(ABC):
         """The parts of one section's voice that the model is to hear."""
 
     @abstractmethod
-    def hear(self, group: Group, progress: Progress) -> None:
-        """Recognise the group's windows, and add the candidates to each job's joiner."""
+    def hear_each(self, groups: Iterable[Group], turn: AbstractContextManager, progress: Progress) -> Iterator[Group]:
+        """Recognise each group's windows, add the candidates to each job's joiner, and yield the group.
+
+        `turn` is held while the model is in use.
+        """
 
     def candidates(self, stream: Any, samples: int, count: int) -> list[Candidate]:
         """The best `count` different texts of a search that has heard that many samples. Times count from its start."""
@@ -62,6 +66,18 @@ class Heard(NamedTuple):
     def score(self) -> float:
         return self.candidates[0].scores.total
 
+    @property
+    def words(self) -> tuple[Word, ...]:
+        return self.candidates[0].words
+
+
+class _Encoded(NamedTuple):
+    """Windows on their way through the model. A GPU may still be computing their frames."""
+
+    windows: Sequence[tuple[Job, Window]]
+    frames: list[Tensor]
+    streams: list[Any]  # of the search
+
 
 class WindowListener(Listener):
     """Hears each stretch of speech whole, as an utterance of its own."""
@@ -74,59 +90,99 @@ class WindowListener(Listener):
     def cut(self, voice: Window) -> list[Window]:
         return [voice.part(span) for span in speech_spans(voice.samples, self.limits)]
 
-    def hear(self, group: Group, progress: Progress) -> None:
-        for job, window, candidates, _ in self.hearings(group, progress):
-            job.joiner.add(placed(candidates, window.start, window.end, window.channel))
+    def hear_each(self, groups: Iterable[Group], turn: AbstractContextManager, progress: Progress) -> Iterator[Group]:
+        for group, hearings in self.hearings_of_each(groups, turn, progress):
+            for job, window, candidates, _ in hearings:
+                job.joiner.add(placed(candidates, window.start, window.end, window.channel))
+            yield group
 
     def hearings(self, group: Group, progress: Progress) -> list[Heard]:
         """The group's windows in order, each whole or in the parts in which it was heard best."""
-        windows = [(job, window) for job, own in group.windows.items() for window in own]
-        hearings = self._recognise(windows, progress)
-        if self.limits.by_phrase:
-            hearings = self._by_phrase_where_likelier(hearings)
-        return [part for heard in hearings for part in self._with_skips_recovered(heard)]
+        return self._improved(self._recognise(group.each_window(), progress))
+
+    def hearings_of_each(
+        self, groups: Iterable[Group], turn: AbstractContextManager, progress: Progress
+    ) -> Iterator[tuple[Group, list[Heard]]]:
+        """Each group with its `hearings`.
+
+        Where groups are read ahead, a GPU encodes each while the host makes words of the one before and reads the next.
+        """
+        begun: deque[tuple[Group, _Encoded]] = deque()
+        for group in groups:
+            with turn:
+                for _, earlier in begun:
+                    self._search(earlier)
+                encoded = self._encode(group.each_window(), group.in_seconds_of_recording(progress))
+                begun.append((group, encoded))
+                if not group.next_is_at_hand:
+                    self._search(encoded)
+            while len(begun) > int(group.next_is_at_hand):
+                done, searched = begun.popleft()
+                with turn:
+                    hearings = self._improved(self._words(searched))
+                yield done, hearings
 
     def _recognise(self, windows: Sequence[tuple[Job, Window]], progress: Progress = None) -> list[Heard]:
-        streams = [self.search.start(job.fusion) for job, _ in windows]
+        encoded = self._encode(windows, progress)
+        self._search(encoded)
+        return self._words(encoded)
+
+    def _encode(self, windows: Sequence[tuple[Job, Window]], progress: Progress) -> _Encoded:
         clips = [window.samples for _, window in windows]
         if self.encoder.network.is_causal:
             clips = [np.pad(clip, (0, FLUSH_SAMPLES)) for clip in clips]
-        encoded = self.encoder(clips, progress)
-        self.search.advance(streams, encoded)
+        return _Encoded(windows, self.encoder(clips, progress), [self.search.start(job.fusion) for job, _ in windows])
+
+    def _search(self, encoded: _Encoded) -> None:
+        self.search.advance(encoded.streams, encoded.frames)
+
+    def _words(self, searched: _Encoded) -> list[Heard]:
         return [
             Heard(job, window, self.candidates(stream, len(window.samples), job.joiner.nbest), frames)
-            for (job, window), stream, frames in zip(windows, streams, encoded, strict=True)
+            for (job, window), frames, stream in zip(*searched, strict=True)
         ]
+
+    def _improved(self, hearings: list[Heard]) -> list[Heard]:
+        if self.limits.by_phrase:
+            hearings = self._by_phrase_where_likelier(hearings)
+        return [part for parts in self._with_skips_recovered(hearings) for part in parts]
+
+    def _in_parts(self, hearings: Sequence[Heard], spans: Sequence[Sequence[Span]]) -> list[list[Heard]]:
+        """For each of `hearings`, a second hearing of its own `spans`. All are recognised together."""
+        parts = [
+            (heard.job, heard.window.part(span)) for heard, own in zip(hearings, spans, strict=True) for span in own
+        ]
+        second_hearings = iter(self._recognise(parts))
+        return [list(islice(second_hearings, len(own))) for own in spans]
 
     def _by_phrase_where_likelier(self, hearings: Sequence[Heard]) -> list[Heard]:
         """A gap may part two utterances, or only two words of one. The model's own score tells which."""
-        doubts = [self._phrases_to_try(heard) for heard in hearings]
-        phrases = [(heard.job, phrase) for heard, own in zip(hearings, doubts, strict=True) for phrase in own]
-        second_hearings = iter(self._recognise(phrases))
+        phrases = self._in_parts(hearings, [self._phrases_to_try(heard) for heard in hearings])
         chosen = []
-        for heard, own in zip(hearings, doubts, strict=True):
-            parts = list(islice(second_hearings, len(own)))
+        for heard, parts in zip(hearings, phrases, strict=True):
             is_likelier = parts and sum(part.score for part in parts) > heard.score
             chosen += parts if is_likelier else [heard]
         return chosen
 
-    def _phrases_to_try(self, heard: Heard) -> list[Window]:
+    def _phrases_to_try(self, heard: Heard) -> list[Span]:
         is_one_utterance = heard.job.samples <= self.limits.whole * SAMPLE_RATE
-        is_sure = all(word.confidence >= SURE_CONFIDENCE for word in heard.candidates[0].words)
+        is_sure = all(word.confidence >= SURE_CONFIDENCE for word in heard.words)
         spans = [] if is_one_utterance or is_sure else phrase_spans(heard.window.samples)
-        return [heard.window.part(span) for span in spans] if len(spans) > 1 else []
+        return spans if len(spans) > 1 else []
 
-    def _with_skips_recovered(self, heard: Heard, tries: int = RECOVERY_TRIES) -> list[Heard]:
-        """If the model passed over speech, hear the window again in parts. It may pass over some of a part too."""
-        words = heard.candidates[0].words
-        spans = spans_around_skips(heard.window.samples, words) if tries else []
-        if not spans:
-            return [heard]
-        parts = self._recognise([(heard.job, heard.window.part(span)) for span in spans])
-        if any(part.candidates[0].words for part in parts):  # or else it is no speech
-            parts = [piece for part in parts for piece in self._with_skips_recovered(part, tries - 1)]
-        found = sum(len(part.candidates[0].words) for part in parts)
-        return parts if found >= len(words) + RECOVERED_WORDS else [heard]
+    def _with_skips_recovered(self, hearings: Sequence[Heard], tries: int = RECOVERY_TRIES) -> list[list[Heard]]:
+        """Each window whole or, if the model passed over speech, in parts. It may pass over some of a part too."""
+        if not (tries and hearings):
+            return [[heard] for heard in hearings]
+        split = self._in_parts(hearings, [spans_around_skips(heard.window.samples, heard.words) for heard in hearings])
+        spoken = [parts if any(part.words for part in parts) else [] for parts in split]  # or else it is no speech
+        recovered = iter(self._with_skips_recovered([part for parts in spoken for part in parts], tries - 1))
+        chosen = []
+        for heard, parts in zip(hearings, spoken, strict=True):
+            pieces = [piece for own in islice(recovered, len(parts)) for piece in own]
+            found = sum(len(piece.words) for piece in pieces)
+            chosen.append(pieces if found >= len(heard.words) + RECOVERED_WORDS else [heard])
+        return chosen
 
 
 class Voice(Protocol):
@@ -152,6 +208,16 @@ class LiveListener(Listener, Generic[Live]):
 
     def cut(self, voice: Window) -> list[Window]:
         return [voice] if len(voice.samples) >= MIN_SAMPLES else []
+
+    def hear_each(self, groups: Iterable[Group], turn: AbstractContextManager, progress: Progress) -> Iterator[Group]:
+        for group in groups:
+            with turn:
+                self.hear(group, group.in_seconds_of_recording(progress))
+            yield group
+
+    @abstractmethod
+    def hear(self, group: Group, progress: Progress) -> None:
+        """Feed the group's windows to their streams, and add what those have finished to each job's joiner."""
 
     @abstractmethod
     def _start(self, job: Job, window: Window) -> Live:

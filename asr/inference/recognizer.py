@@ -23,7 +23,7 @@ from asr.inference.chunks import ChunkEncoder
 from asr.inference.encoding import ClipEncoder, Network, Progress
 from asr.inference.hearing import HeardWindow, Hearing
 from asr.inference.inputs import Audio, each_input, mixed, read_input
-from asr.inference.jobs import Group, Job, in_groups
+from asr.inference.jobs import Job, in_groups
 from asr.inference.joining import Joiner
 from asr.inference.listeners import ChunkListener, Listener, WindowListener
 from asr.inference.options import Options, build_search
@@ -122,15 +122,13 @@ class Recognizer:
         if for_alignment:
             jobs = (replace(job, pieces=mixed(job.pieces)) for job in jobs)
         windows: dict[Job, list[HeardWindow]] = defaultdict(list)
-        for group in in_groups(jobs, listener.cut, self.network.device.type == "cpu", isinstance(inputs, Sequence)):
-            with self._turn:
-                hearings = listener.hearings(group, _in_seconds_of_recording(progress, group))
+        groups = in_groups(jobs, listener.cut, self.network.device.type == "cpu", isinstance(inputs, Sequence))
+        for group, hearings in listener.hearings_of_each(groups, self._turn, progress):
             for heard in hearings:
                 windows[heard.job].append(HeardWindow.of(heard, keep_frames=for_alignment))
-            for job in group.windows:
-                if job.has_ended:
-                    hearing = Hearing(windows.pop(job, []), job.samples / SAMPLE_RATE)
-                    yield job.error or hearing
+            for job in group.ended:
+                hearing = Hearing(windows.pop(job, []), job.samples / SAMPLE_RATE)
+                yield job.error or hearing
 
     def stream(self, endpoint_ms: float | None = None, hotwords: Phrases = None) -> Stream:
         """A new live stream. With `endpoint_ms`, that long without a label ends an utterance."""
@@ -204,12 +202,10 @@ class Recognizer:
 
     def _run(self, jobs: Iterable[Job], is_list: bool, progress: Progress) -> Iterator[Transcript | InputError]:
         listener = self._listener()
-        for group in in_groups(jobs, listener.cut, self.network.device.type == "cpu", is_list):
-            with self._turn:
-                listener.hear(group, _in_seconds_of_recording(progress, group))
-            for job in group.windows:
-                if job.has_ended:
-                    yield job.error or job.joiner.transcript(job.samples / SAMPLE_RATE, self.search.merge)
+        groups = in_groups(jobs, listener.cut, self.network.device.type == "cpu", is_list)
+        for group in listener.hear_each(groups, self._turn, progress):
+            for job in group.ended:
+                yield job.error or job.joiner.transcript(job.samples / SAMPLE_RATE, self.search.merge)
 
     def _listener(self) -> Listener:
         if self.options.chunk_ms is None:
@@ -256,14 +252,3 @@ def _usual_max_symbols(network: Network, tokenizer: Tokenizer) -> int:
     """One label per frame suits long pieces on short frames. Others come in bursts, and TDT predicts when to stay."""
     is_sparse = tokenizer.size >= SPARSE_PIECES and not tokenizer.is_characters and network.subsampling == 4
     return 1 if is_sparse and network.topology.kind != "tdt" else 10
-
-
-def _in_seconds_of_recording(progress: Progress, group: Group) -> Progress:
-    """The encoder reports the seconds of its windows, which leave pauses out and count each voice."""
-    if progress is None:
-        return None
-    window_samples = sum(len(window.samples) for windows in group.windows.values() for window in windows)
-    if not window_samples:
-        progress(group.seconds)
-        return None
-    return lambda seconds: progress(seconds * group.seconds * SAMPLE_RATE / window_samples)

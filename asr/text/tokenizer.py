@@ -214,6 +214,10 @@ class Tokenizer:
     def word(self, text: str, tokens: Sequence[Token], frame_seconds: float, seconds: float) -> Word:
         """Word-start marks and punctuation are often written in a pause, so they do not time the word."""
         spoken = [token for token in tokens if self.is_spoken[token.label]] or tokens
-        frames = spoken[0].start, spoken[-1].end, spoken[-1].start + 1
-        start, end, written = [min(round(frame * frame_seconds, 3), seconds) for frame in frames]
-        return Word(text, start, end, round(math.exp(min([token.log_prob for token in spoken])), 4), written)
+        last = spoken[-1]
+        frame_ms = 1000 * frame_seconds  # rounding to a whole number is far quicker than to three places
+        start = min(round(spoken[0].start * frame_ms) / 1000, seconds)
+        end = min(round(last.end * frame_ms) / 1000, seconds)
+        written = min(round((last.start + 1) * frame_ms) / 1000, seconds)
+        confidence = round(10_000 * math.exp(min([token.log_prob for token in spoken]))) / 10_000
+        return Word(text, start, end, confidence, written)

@@ -42,7 +42,7 @@ PARAKEET = [
     "model.encoder.positions=relative",
     "model.encoder.conv_norm=batch",
 ]
-BATCHES = {"cuda": (128, 1), "cpu": (8, 1)}
+BATCHES = {"cuda": (1024, 128, 1), "cpu": (8, 1)}
 PEER_BATCH = {"cuda": 64, "cpu": 8}
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from tones import STREAMS, speak, train_arguments
 
 import asr
 from asr.inference.alignment import align
+from asr.inference.jobs import GROUP_SECONDS
 from asr.settings.compose import config_dir
 
 TOYS = Path(__file__).parents[1] / "toys"
@@ -80,7 +82,9 @@ def test_every_search(device, toy, decoder):
     assert found == transcripts("cpu") and all(found)
 
 
-def test_inputs_that_are_read_ahead_keep_their_order_times_and_errors(device, tmp_path, monkeypatch):
+@pytest.mark.parametrize("group_seconds", [4, 3600])
+def test_inputs_that_are_read_ahead_keep_their_order_times_and_errors(device, tmp_path, monkeypatch, group_seconds):
+    monkeypatch.setitem(GROUP_SECONDS, "cuda", group_seconds)
     monkeypatch.setattr("asr.inference.jobs.JOBS_AHEAD", 2)
     monkeypatch.setattr("asr.inference.segmenting.SECTION_SECONDS", 3)
     long = np.concatenate([np.pad(speak(sentence), 20_000) for sentence in SENTENCES])
@@ -94,6 +98,17 @@ def test_inputs_that_are_read_ahead_keep_their_order_times_and_errors(device, tm
         found = results(device.name)
     assert found == results("cpu")
     assert len(found[1]) == 8 and "missing.wav" in found[2]
+
+
+def test_a_group_is_sent_to_the_encoder_before_the_host_makes_words_of_the_last(device, monkeypatch):
+    monkeypatch.setattr("asr.inference.jobs.GROUP_JOBS", 1)
+    with device.use():
+        recognizer, calls = asr.load(TOYS / "rnnt", device=device.name), Mock()
+        for owner, name in (recognizer.network, "encode"), (recognizer.tokenizer, "words"):
+            getattr(calls, name).side_effect = getattr(owner, name)
+            monkeypatch.setattr(owner, name, getattr(calls, name))
+        recognizer.transcribe([speak("FA"), speak("DO"), speak("RE")])
+    assert [name for name, *_ in calls.mock_calls] == ["encode", "encode", "words", "encode", "words", "words"]
 
 
 @pytest.mark.parametrize("decoder", ["greedy", "modified_beam"])
