@@ -32,6 +32,11 @@ finetune: # a new run that starts from another model's weights
   freeze: [] # weights to keep as they are: [encoder.subsample, "encoder.blocks.[0-5]"]
   cache: null # with freeze=[encoder]: a folder for its output, which is then computed once; only data.speeds augments
 
+distill: # the encoder also learns to predict a teacher's frames
+  from: null # the teacher: a run folder, checkpoint, model folder or Hugging Face id, with any vocabulary
+  weight: 4.0
+  cache: null # a folder for the teacher's frames; null keeps them in the run folder until the run ends
+
 tokenizer:
   kind: unigram # or bpe, char
   vocab_size: 500 # at most

@@ -1,6 +1,7 @@
 """From a batch's order to its tensors. This runs in the loader's workers."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -19,6 +20,17 @@ from asr.text.tokenizer import Tokenizer
 
 MIN_SAMPLES = SAMPLE_RATE // 100  # one feature frame
 
+FrameLookup = Callable[[Samples], Tensor | None]  # a teacher's frames for a clip, if it has heard that clip
+
+
+@dataclass
+class Original:
+    """An utterance before its augmentation, for a teacher."""
+
+    speed: float  # at which the batch has it
+    frames: Tensor | None  # the teacher's, if they are known
+    samples: Tensor  # empty if they are
+
 
 @dataclass
 class Batch:
@@ -30,6 +42,7 @@ class Batch:
     weights: Tensor  # float32 [B]: multiplies each utterance's loss; 0 for a filler or an unreadable file
     seed: int
     unreadable: list[str]  # a message for each such file
+    originals: list[Original] = field(default_factory=list)  # one for each row, if the run has a teacher
 
     def pin_memory(self) -> "Batch":
         self.audio = self.audio.pin_memory()
@@ -42,9 +55,10 @@ class Batch:
 
 
 class BatchReader(Dataset[Batch]):
-    def __init__(self, tokenizer: Tokenizer, augment: WaveformAugment) -> None:
+    def __init__(self, tokenizer: Tokenizer, augment: WaveformAugment, known_frames: FrameLookup | None = None) -> None:
         self.tokenizer = tokenizer
         self.augment = augment
+        self.known_frames = known_frames
 
     def __getitem__(self, order: BatchOrder) -> Batch:
         for utterance in order.utterances:
@@ -60,9 +74,11 @@ class BatchReader(Dataset[Batch]):
         samples = [MIN_SAMPLES] * len(pairs)
         weights = [0.0] * len(pairs)
         unreadable = []
+        originals = [Original(1.0, None, torch.zeros(MIN_SAMPLES))] * len(pairs) if self.known_frames else []
         for row, (utterance, speed) in enumerate(pairs):
             try:
-                clip = self.augment(self._read(utterance, speed, labels[row]), rng)
+                recorded = self._read(utterance, speed, labels[row])
+                clip = self.augment(change_speed(torch.from_numpy(recorded), speed).numpy(), rng)
             except InputError as error:  # the row stays, so that every rank still takes this step
                 unreadable.append(f"{utterance.id}: {error}")
                 labels[row] = []
@@ -72,6 +88,11 @@ class BatchReader(Dataset[Batch]):
             audio[row, : len(clip)] = clip
             samples[row] = len(clip)
             weights[row] = order.weight
+            if self.known_frames and len(recorded) >= MIN_SAMPLES:
+                frames = self.known_frames(recorded)
+                originals[row] = Original(
+                    speed, frames, torch.from_numpy(recorded) if frames is None else torch.empty(0)
+                )
         return Batch(
             [utterance.id for utterance in order.utterances],
             torch.from_numpy(np.ascontiguousarray(audio[:, : max(samples)])),
@@ -81,12 +102,13 @@ class BatchReader(Dataset[Batch]):
             torch.tensor(weights),
             order.seed,
             unreadable,
+            originals,
         )
 
     def _read(self, utterance: Utterance, speed: float, labels: list[int]) -> Samples:
         if self.tokenizer.unknown in labels:
             raise InputError(f"the tokenizer lacks {' '.join(self.tokenizer.lacking([utterance.text]))}")
-        samples = change_speed(torch.from_numpy(read_utterance(utterance)), speed).numpy()
-        if len(samples) < MIN_SAMPLES:
+        samples = read_utterance(utterance)
+        if length_at(speed, len(samples)) < MIN_SAMPLES:
             raise InputError(f"{utterance.audio} holds no audio")
         return samples

@@ -1,21 +1,18 @@
 """From whole clips to their encoder frames, in batches of bounded size, through a cache if one is asked for."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-import safetensors.torch
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from asr.audio.samples import Samples
 from asr.core.devices import upload
-from asr.core.files import atomic
 from asr.core.records import SAMPLE_RATE
 from asr.decoding import SearchModel
+from asr.inference.frame_cache import FrameCache
 from asr.models import LogMel
 from asr.models.cache import Cache, StreamState
 
@@ -57,8 +54,7 @@ def in_precision(network: Network, precision: str) -> torch.autocast:
 class ClipEncoder:
     """Runs the front end and the encoder on whole clips.
 
-    With a `cache` folder, each clip's frames are stored there. An entry is named after its encoder and its samples, so
-    it serves any head and cannot go stale.
+    With a `cache` folder, each clip's frames are stored there under the encoder's name, so they serve any head.
     """
 
     def __init__(
@@ -67,7 +63,7 @@ class ClipEncoder:
         self.network = network
         self.ctc = ctc
         self.precision = precision
-        self.folder = Path(cache, f"{network.fingerprint()[:16]}-{precision}") if cache else None
+        self.cache = FrameCache(Path(cache, f"{network.fingerprint()[:16]}-{precision}")) if cache else None
         self.reused = 0  # clips that came from the cache
 
     @torch.inference_mode()
@@ -82,10 +78,9 @@ class ClipEncoder:
     @torch.inference_mode()
     def unprojected(self, clips: Sequence[Samples], progress: Progress = None) -> list[Tensor]:
         """The encoder's own output [T, D] for each clip."""
-        entries = [self._entry(clip) for clip in clips]
         encoded: dict[int, Tensor] = {}
-        for index, entry in enumerate(entries):
-            frames = _load(entry) if entry else None
+        for index, clip in enumerate(clips):
+            frames = self.cache.load(clip) if self.cache else None
             if frames is not None:
                 encoded[index] = frames.to(self.network.device)
         self.reused += len(encoded)
@@ -95,8 +90,8 @@ class ClipEncoder:
         for batch in self._batches({index: len(clip) for index, clip in enumerate(clips) if index not in encoded}):
             for index, frames in zip(batch, self._encode([clips[index] for index in batch]), strict=True):
                 encoded[index] = frames
-                if entry := entries[index]:
-                    _store(entry, frames)
+                if self.cache:
+                    self.cache.store(clips[index], frames)
             if progress:
                 progress(sum(len(clips[index]) for index in batch) / SAMPLE_RATE)
         return [encoded[index] for index in range(len(clips))]
@@ -120,21 +115,3 @@ class ClipEncoder:
         with in_precision(self.network, self.precision):
             frames, lengths = self.network.encode(features, lengths, project=False)
         return [row[:length] for row, length in zip(frames, lengths.tolist(), strict=True)]
-
-    def _entry(self, clip: Samples) -> Path | None:
-        if self.folder is None:
-            return None
-        return self.folder / f"{hashlib.sha256(clip.data).hexdigest()[:32]}.safetensors"
-
-
-def _load(entry: Path) -> Tensor | None:
-    """None if the entry is missing or damaged."""
-    with suppress(FileNotFoundError, safetensors.SafetensorError):
-        return safetensors.torch.load(entry.read_bytes())["frames"]
-    return None
-
-
-def _store(entry: Path, frames: Tensor) -> None:
-    # Another process may be writing the same entry.
-    with suppress(FileExistsError, FileNotFoundError), atomic(entry) as scratch:
-        scratch.write_bytes(safetensors.torch.save({"frames": frames.cpu().contiguous()}))

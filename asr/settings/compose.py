@@ -23,7 +23,17 @@ from asr.settings.effects import check_effects
 from asr.settings.schema import SCHEMAS, Train
 from asr.settings.typed import typed
 
-PATH_KEYS = (".dir", ".path", "finetune.from", "finetune.cache", "finetune.general", "decoder.lm", "decoder.hotwords")
+PATH_KEYS = (
+    ".dir",
+    ".path",
+    "finetune.from",
+    "finetune.cache",
+    "finetune.general",
+    "distill.from",
+    "distill.cache",
+    "decoder.lm",
+    "decoder.hotwords",
+)
 MAX_VALUES = 100_000  # a real config has a few hundred; YAML's aliases and pickle's references can make endless ones
 FOLLOW_THE_LOSS = ("topology", "trivial_head", "ctc_head")  # keys of the model group
 # The classes that a settings file may name. It can come from a stranger's run folder, so it must run no other code.

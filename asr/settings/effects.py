@@ -20,6 +20,8 @@ NEEDS = {  # each of these does nothing while the one that it needs is off
     "finetune.keep_style": "finetune.from",
     "finetune.general": "finetune.from",
     "finetune.new_pieces": "finetune.from",
+    "distill.weight": "distill.from",
+    "distill.cache": "distill.from",
     "data.noise.splits": "data.noise.dir",
     "data.noise.share": "data.noise.dir",
     "data.noise.snr_db": "data.noise.dir",

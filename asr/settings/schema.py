@@ -273,8 +273,16 @@ class Run:
 
 
 @dataclass(init=False, repr=False, eq=False)  # no code can be generated for a field called "from"
-class Finetune:
+class FromModel:
     __annotations__ = {"from": Text | None}
+
+    @property
+    def source(self) -> str | None:
+        return getattr(self, "from")
+
+
+@dataclass(init=False, repr=False, eq=False)
+class Finetune(FromModel):
     adapt: Flag | None
     general: Text | None
     lora_rank: Annotated[int, whole(0, 1_024)] | None
@@ -287,9 +295,11 @@ class Finetune:
     freeze: Names
     cache: Text | None
 
-    @property
-    def source(self) -> str | None:
-        return getattr(self, "from")
+
+@dataclass(init=False, repr=False, eq=False)
+class Distill(FromModel):
+    weight: Positive
+    cache: Text | None
 
 
 @dataclass
@@ -311,6 +321,7 @@ class Train:
     seed: Annotated[int, whole(0)]
     run: Run
     finetune: Finetune
+    distill: Distill
     tokenizer: Tokenizer
     checkpoint: Checkpoint
     model: Model

@@ -19,7 +19,7 @@ from asr.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 CHECKPOINTS = "checkpoints"  # their folder inside a run folder
 BEST = "best.ckpt"
 RUN_SETTINGS = "train.yaml"  # beside that folder
@@ -46,6 +46,7 @@ class Checkpoint:
     path: Path
     # With a base, the weights are only what was trained, and the rest are those of the model whose digest is `source`.
     base: dict[str, Any] | None = None  # that model's "place", and its "dev_wer"
+    distillation: dict[str, Any] | None = None  # the digest of the "teacher", and the "projection" to its frames
 
     def __post_init__(self) -> None:
         check_plain([self.config, self.kept, self.base], self.path)
@@ -100,6 +101,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
             stored = _from_version_1(stored)
         if isinstance(stored, dict) and stored.get("format_version") == 2:
             stored |= {"format_version": 3, "base": None}
+        if isinstance(stored, dict) and stored.get("format_version") == 3:
+            stored |= {"format_version": 4, "distillation": None}
         check_version(stored, FORMAT_VERSION, path)
         del stored["format_version"]
         return Checkpoint(**stored, path=path)

@@ -1,6 +1,6 @@
 """The training objective: which losses a step computes, and how much each weighs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from asr.core.errors import InputError
 from asr.losses import Objective, Topology
 from asr.models import Encoded, Transducer
-from asr.training.heads import Term, Transcripts, heads_of
+from asr.training.heads import Head, Term, Transcripts, heads_of
 
 PARTS = ("transducer", "trivial", "ctc", "consistency")
 LATTICE_SETTINGS = ("band", "fastemit_lambda", "delay_penalty")
@@ -20,7 +20,7 @@ class Losses(NamedTuple):
     """Nats per utterance, each [B]. An utterance with no path through the lattice has zeros."""
 
     total: Tensor  # the weighted sum that is trained
-    parts: dict[str, Tensor]  # unweighted, named as in PARTS
+    parts: dict[str, Tensor]  # unweighted, named as in PARTS, or by a further head
     no_path: Tensor
 
 
@@ -78,12 +78,23 @@ class Criterion:
         """Rises from 0 to 1 as the `elapsed` share of the run passes through `warmup`."""
         return min(max(elapsed / self.warmup, 0.0), 1.0) if self.warmup else float(elapsed >= 0)
 
-    def __call__(self, network: Transducer, encoded: Encoded, labels: Tensor, lengths: Tensor, done: float) -> Losses:
-        """`encoded` holds one view of the batch or two, one after the other. `done` is the share of the run so far."""
+    def __call__(
+        self,
+        network: Transducer,
+        encoded: Encoded,
+        labels: Tensor,
+        lengths: Tensor,
+        done: float,
+        further: Sequence[Head] = (),
+    ) -> Losses:
+        """`encoded` holds one view of the batch or two, one after the other. `done` is the share of the run so far.
+
+        The `further` heads are trained beside the network's own.
+        """
         views = len(encoded.lengths) // len(labels)
         transcripts = Transcripts(labels.repeat(views, 1), lengths.repeat(views), views)
         terms: dict[str, Term] = {}
-        for head in heads_of(network, self):
+        for head in (*heads_of(network, self), *further):
             terms |= head.terms(encoded, transcripts, done)
 
         losses = torch.stack([term.loss for term in terms.values()]).view(len(terms), views, -1).mean(1)  # [terms, B]

@@ -37,6 +37,7 @@ from asr.store.checkpoint import Checkpoint
 from asr.training.adapting.adaptation import Adaptation
 from asr.training.bad_steps import StepGuard
 from asr.training.criterion import Criterion, Losses
+from asr.training.distillation import open_distillation
 from asr.training.finetune import cached_encoder
 from asr.training.loader import Sampler, make_loader
 from asr.training.optim import MuonAdamW, Schedule
@@ -77,6 +78,7 @@ class TransducerModule(lightning.LightningModule):
         self.data = data
         self.lineage = lineage
         self.adaptation = adaptation  # whose network this is
+        self.distillation = open_distillation(settings, network, resumed)
         self.resumed = resumed  # until its state has been moved to the device
         self.criterion: Criterion = instantiate(settings.loss)
         self.augment: SpecAugment = instantiate(settings.data.spec_augment)
@@ -112,6 +114,7 @@ class TransducerModule(lightning.LightningModule):
             optim.weight_decay,
             list(optim.betas),
             shared=self.trainer.num_nodes == 1,  # between machines, sending the results would cost more than it saves
+            further=self.distillation.parameters() if self.distillation else (),
         )
         for name, gain in self.lineage.gains.items():
             weight = self.network.get_parameter(name)
@@ -130,6 +133,9 @@ class TransducerModule(lightning.LightningModule):
             self.adaptation.begin()
         else:
             self.frozen_encoder = cached_encoder(self.network, self.settings)
+        if self.distillation:
+            self.distillation.load_teacher(self.device)
+            self.data.known_frames = self.distillation.known_frames
         self.guard = StepGuard(self.network, self.progress, Path(run.dir), self.global_rank, run.max_bad_steps)
         self.average = WeightAverage(self.network, self.resumed.average if self.resumed else None)
         if self.resumed and self.resumed.precision:
@@ -208,7 +214,8 @@ class TransducerModule(lightning.LightningModule):
             return cached_losses(self.network, self.frozen_encoder, self.criterion, batch, done)
         # The most demanding batches come first, and must show whether the end of the run will fit in memory.
         views = self.criterion.views(1.0) if self.progress.step < DEMANDING_BATCHES else None
-        return batch_losses(self.network, self.augment, self.criterion, batch, done, views)
+        further = [self.distillation.head(batch)] if self.distillation else []
+        return batch_losses(self.network, self.augment, self.criterion, batch, done, views, further)
 
     @torch.no_grad()
     def _add_to_sums(self, batch: Batch, losses: Losses, weights: Tensor) -> None:
@@ -284,4 +291,5 @@ class TransducerModule(lightning.LightningModule):
             kept=self.lineage.kept,
             path=path,
             base=base,
+            distillation=self.distillation.state() if self.distillation else None,
         )

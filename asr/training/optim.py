@@ -1,7 +1,7 @@
 """Muon with AdamW, or AdamW alone, and the learning-rate schedule."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,10 +55,12 @@ class MuonAdamW(torch.optim.Optimizer):
         betas: list[float],
         momentum: float = 0.95,
         shared: bool = False,
+        further: Iterable[Tensor] = (),
     ) -> None:
+        """The `further` weights are trained beside the network's."""
         self.matrices = _linear_weights(*network.hidden_modules()) if muon else set()
         in_blocks = self.matrices & _linear_weights(*network.encoder.repeated_blocks())
-        trained = [weight for weight in network.parameters() if weight.requires_grad]
+        trained = [weight for weight in (*network.parameters(), *further) if weight.requires_grad]
         groups: list[dict[str, Any]] = [  # a checkpoint knows each weight's moments by this order
             {"params": [weight for weight in trained if weight in in_blocks], "decays": True},
             {"params": [weight for weight in trained if weight not in in_blocks and weight.ndim > 1], "decays": True},

@@ -45,6 +45,8 @@ class Reporter(lightning.Callback):
         self.last_row_at = self._clock()
         if not trainer.is_global_zero:
             return
+        if module.distillation:
+            self.columns = [*COLUMNS, "loss_distillation"]
         self.began = self.last_row_at - self._rewind_metrics(module.progress.step)
         with self._naming_the_folder():
             self.board = EventFile(self.folder / "tensorboard", module.progress.step)
@@ -96,7 +98,7 @@ class Reporter(lightning.Callback):
         whole_lines = read_text(path).split("\n")[:-1] if path.exists() else []
         earlier = csv.DictReader(whole_lines)
         rows = [row for row in earlier if int(row["step"]) <= step]
-        self.columns = [*COLUMNS, *(earlier.fieldnames or ()), *self.validator.metrics_by_folder.values()]
+        self.columns = [*self.columns, *(earlier.fieldnames or ()), *self.validator.metrics_by_folder.values()]
         self.columns = list(dict.fromkeys(self.columns))
         text = io.StringIO()
         table = csv.DictWriter(text, self.columns, extrasaction="ignore", lineterminator="\n")
@@ -110,7 +112,7 @@ class Reporter(lightning.Callback):
         module.sums.clear()
         sums = {name: sum(share[name] for share in shares) for name in shares[0]}
         now = self._clock()
-        metrics = {name: sums[name] / max(sums["labels"], 1) for name in LOSSES if name in sums}
+        metrics = {name: sums[name] / max(sums["labels"], 1) for name in sums if name.startswith("loss")}
         metrics |= {name: float(value) for name, value in module.step_metrics.items()}
         metrics["audio_seconds_per_second"] = sums["seconds"] / (now - self.last_row_at)
         self.last_row_at = now

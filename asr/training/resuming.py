@@ -33,7 +33,8 @@ FIXED = (
     "finetune.new_tokenizer",
     "corpus.",
 )
-RECIPE = ("loss.", "optim.", "data.", "trainer.gradient_clip_val", "trainer.limit_train_batches")  # for steps to come
+# For steps to come.
+RECIPE = ("loss.", "optim.", "data.", "distill.weight", "trainer.gradient_clip_val", "trainer.limit_train_batches")
 ANY_TIME = ("data.dir", "data.train", "data.dev", "data.noise.dir", "data.num_workers")
 BATCH_SIZES = ("data.batch_seconds", "data.batch_tokens")  # with data.step_seconds, they do not shape a step
 

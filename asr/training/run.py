@@ -38,7 +38,7 @@ from asr.training.priors import start_at_label_frequencies
 from asr.training.progress import Length, Progress
 from asr.training.reporting import Reporter
 from asr.training.resuming import refuse_changes, restore_settings
-from asr.training.run_folder import LOGS, RunFolder
+from asr.training.run_folder import FRAMES, LOGS, RunFolder
 from asr.training.saving import Saver
 from asr.training.sizing import describe_step, size_batches
 from asr.training.trainer import bad_trainer_setting, make_trainer
@@ -234,6 +234,7 @@ class Launch:
             self._save_adapted_model(module.adaptation)
         else:
             self._save_model(module)
+        shutil.rmtree(self.path / FRAMES, ignore_errors=True)
         return 0
 
     def _model_of(self, last: Checkpoint) -> StoredModel:
@@ -243,7 +244,6 @@ class Launch:
 
     def _save_adapted_model(self, adaptation: Adaptation) -> None:
         save_folder(finished_model(self.outcome.best, adaptation.origin), self.path / MODEL)
-        shutil.rmtree(self.path / recipe.FRAMES, ignore_errors=True)
         log.info("finished; the model is in %s\n\n%s", self.path / MODEL, self.outcome.table)
         self.validator.warn_of_overlaps()
 
@@ -269,7 +269,7 @@ class _Start(lightning.Callback):
         settings: Train = module.settings
         data: TrainingSet = module.data
         size_batches(settings, data, trainer)
-        millions = sum(parameter.numel() for parameter in module.parameters()) / 1e6
+        millions = sum(parameter.numel() for parameter in module.network.parameters()) / 1e6
         decimals = 1 if millions >= 0.1 else 3
         log.info(
             f"{millions:.{decimals}f} M parameters, {data.tokenizer.size} pieces, {len(data.utterances):,} utterances "

@@ -19,6 +19,7 @@ LOCK_WAIT_SECONDS = 8  # the loader workers of a killed job hold its lock for up
 LOG = "train.log"
 METRICS = "metrics.csv"
 LOGS = "logs"
+FRAMES = ".frames"  # the run's own cache of encoder frames
 BEGINNINGS = {  # how a file is known for ours where no digest is recorded: it keeps growing, or release 0.1 wrote it
     RUN_SETTINGS: rb"seed: \d+\r?\nrun:",
     LOG: rb"\d{4}-\d\d-\d\d [\d:,]+ [A-Z]+ |\Z",

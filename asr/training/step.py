@@ -1,5 +1,7 @@
 """The forward pass of training, from waveforms to losses."""
 
+from collections.abc import Sequence
+
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
@@ -11,12 +13,19 @@ from asr.inference.encoding import ClipEncoder
 from asr.models import Encoded, Transducer
 from asr.settings import schema
 from asr.training.criterion import Criterion, Losses
+from asr.training.heads import Head
 
 COMPILE_FROM_HOURS = 1_000  # of audio on each GPU; a shorter run would not win back the time that compiling takes
 
 
 def batch_losses(
-    network: Transducer, augment: SpecAugment, criterion: Criterion, batch: Batch, done: float, views: int | None = None
+    network: Transducer,
+    augment: SpecAugment,
+    criterion: Criterion,
+    batch: Batch,
+    done: float,
+    views: int | None = None,
+    further: Sequence[Head] = (),
 ) -> Losses:
     """`done` is the share of the run so far. `views` replaces the number that the criterion asks for by then."""
     views = views or criterion.views(done)
@@ -25,7 +34,7 @@ def batch_losses(
     lengths = lengths.repeat(views)
     features = augment.at(done)(features, lengths)
     encoded = network.encoder(features, lengths)
-    return criterion(network, encoded, batch.labels, batch.label_lengths, done)
+    return criterion(network, encoded, batch.labels, batch.label_lengths, done, further)
 
 
 def cached_losses(network: Transducer, frozen: ClipEncoder, criterion: Criterion, batch: Batch, done: float) -> Losses:

@@ -17,7 +17,7 @@ from asr.data.augment import WaveformAugment
 from asr.data.batch_source import Share
 from asr.data.batches import Batching, BatchOrder, EpochPlan
 from asr.data.corpus import Corpus
-from asr.data.loading import BatchReader
+from asr.data.loading import BatchReader, FrameLookup
 from asr.data.selection import Selection
 from asr.data.shuffling import Draw
 from asr.models import LogMel
@@ -67,6 +67,7 @@ class TrainingSet:
         self.limit = settings.trainer.limit_train_batches
         # A cache of encoder frames knows a clip by its samples.
         self.augment = WaveformAugment() if settings.finetune.cache else _waveform_augment(settings.data)
+        self.known_frames: FrameLookup | None = None  # a teacher's, once it is on its device
         self._plans: dict[int, EpochPlan] = {}  # only the newest
         self.utterances = _in_fitting_case(utterances, tokenizer)
         is_large = len(utterances) > corpora.READ_WHOLE_UP_TO
@@ -137,7 +138,7 @@ class TrainingSet:
         return self.plan(epoch).orders(position, share.rank, share.ranks, share.accumulate)
 
     def reader(self) -> BatchReader:
-        return BatchReader(self.tokenizer, self.augment)
+        return BatchReader(self.tokenizer, self.augment, self.known_frames)
 
     def plan(self, epoch: int) -> EpochPlan:
         if epoch not in self._plans:

@@ -25,12 +25,13 @@ MODELS = [
     ["model/predictor=transformer", "model/joint=additive", "model.frontend.style=parakeet", "run.recompute=true"],
     [*STREAMS, "loss.consistency_weight=0.2", "data.spec_augment.warp=2", "data.spec_augment.colour=0.4"],
     ["loss=pruned_tdt", "loss.omega=0.9", "loss.final_blank=true", "loss.delay_penalty=0.01", "loss.delay_start=0"],
+    [f"distill.from={TOYS / 'tdt'}", "loss.consistency_weight=0.2"],
 ]
 pytestmark = pytest.mark.parametrize("device", [pytest.param(STAND_IN, id="stand-in"), gpu(0)])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [[loss] for loss in LOSSES] + MODELS, ids=lambda settings: settings[0])
+@pytest.mark.parametrize("settings", [[loss] for loss in LOSSES] + MODELS, ids=lambda settings: settings[0].partition("=/")[0])
 def test_training_and_dev_wer(device, train_on_both, settings):
     train_on_both(device, *settings)
 

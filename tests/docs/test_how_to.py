@@ -137,6 +137,11 @@ def test_an_encoder_of_ones_own_trains_resumes_decodes_and_exports(
     assert asr.load(tmp_path / "export/gated").transcribe(speak(SENTENCE))[0].text == trusted[0].text
 
 
+def test_distilling(tmp_path, tones_as_an4, follow):
+    follow("Distil", "trainer.max_steps=1", "trainer.accelerator=cpu", "model.encoder.layers=1", "data.dev=[]")
+    assert metrics(tmp_path / "runs/student", "loss_distillation")[1] > 0
+
+
 @pytest.mark.slow
 def test_a_sweep_trains_each_value_in_its_own_folder(tmp_path, tones_as_an4, follow):
     follow("Sweep", "trainer.max_steps=1", "trainer.accelerator=cpu", "model.encoder.layers=1", "data.dev=[]")

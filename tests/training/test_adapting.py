@@ -94,7 +94,7 @@ def test_the_how_to(tmp_path, deep, asr_command, monkeypatch):
     before, after = open_model(deep).weights, final_weights(tmp_path / "runs/calls")
     changed = {name for name in before if not torch.equal(before[name], after[name])}
     assert before.keys() == after.keys() and changed and all(name.startswith("encoder.blocks.1") for name in changed)
-    assert not (tmp_path / "runs/calls" / recipe.FRAMES).exists()
+    assert not (tmp_path / "runs/calls" / ".frames").exists()
     asr_command("export", "runs/calls", "export")
 
 

@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from asr.core.errors import InputError
 from asr.models import Conformer, Transducer
 from asr.settings.compose import flatten
+from asr.training.run_folder import FRAMES
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 BY_HAND = (
     *("experiment", "debug", "optim", "loss", "model", "tokenizer."),
     *("loss.topology.", "loss.band", "loss.ctc_weight", "loss.consistency_weight", "model.", "model/"),
-    *("finetune.new_tokenizer", "finetune.reset", "finetune.freeze"),
+    *("finetune.new_tokenizer", "finetune.reset", "finetune.freeze", "distill."),
 )
 OWN = ("finetune.lora_rank", "finetune.blocks", "finetune.hold", "finetune.keep_style", "finetune.general")
 AUGMENTATION = ("data.spec_augment.", "data.gain_db", "data.noise.", "data.silence_seconds")
@@ -30,7 +31,6 @@ CHOSEN = (
     *("optim.muon", "optim.lr", "optim.weight_decay", "optim.warmup", "loss.warmup", "loss.ctc_weight"),
     *("data.speeds", "finetune.lora_rank", "finetune.blocks", "finetune.cache"),
 )
-FRAMES = ".frames"  # the run's own cache, within its folder
 
 EPOCHS = 2
 MIN_STEPS = 200

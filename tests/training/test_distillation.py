@@ -1,0 +1,71 @@
+"""`distill.from`: a student's encoder learns to predict a teacher's frames."""
+
+import shutil
+from unittest.mock import patch
+
+import pytest
+import torch
+from folders import TESTS
+from jobs import EVERY_STEP, final_weights, metrics, rewind
+from tones import STREAMS, train_arguments
+from torch import nn
+
+import asr
+from asr.inference.encoding import ClipEncoder
+from asr.models import Encoded
+from asr.store.checkpoint import load_checkpoint
+from asr.training.distillation import TeacherHead
+from asr.training.heads import Transcripts
+
+TOYS = TESTS / "toys"
+TEACHER = f"distill.from={TOYS / 'tdt'}"
+
+
+@pytest.mark.parametrize("stride", [0.5, 1.0, 2 / 1.1, 2 / 0.9])
+def test_each_teacher_frame_meets_the_student_at_the_same_moment_of_the_recording(stride):
+    """Every frame holds the time of its own centre, so only frames that meet at one moment have no error."""
+    frames, lengths = 40, torch.tensor([8, 5])
+    student = ((torch.arange(frames) + 0.5) / stride).repeat(4, 1)[..., None]
+    targets = (torch.arange(8) + 0.5).clamp(min=student.min()).repeat(2, 1)[..., None]
+    targets[1, 2] += 3  # the one planted error
+    targets[1, 5:] = 100  # padding
+    head = TeacherHead(nn.Identity(), targets, lengths, torch.full((2,), stride), weight=1.0)
+    encoded = Encoded.from_padded(student, torch.full((4,), frames))
+    term = head.terms(encoded, Transcripts(None, None, views=2), done=0.0)["distillation"]
+    assert term.loss.tolist() == pytest.approx([0, 9, 0, 9], abs=1e-4)
+
+
+def test_a_streaming_student_with_other_units_learns_and_the_teacher_hears_each_clip_once(tmp_path, data, asr_command):
+    settings = *STREAMS, "tokenizer.kind=char", "trainer.max_epochs=3", "trainer.log_every_n_steps=5", "data.dev=[]"
+    with patch.object(ClipEncoder, "_encode", autospec=True, side_effect=ClipEncoder._encode) as encode:
+        asr_command(*train_arguments(data, tmp_path, TEACHER, "optim.lr=1e-2", *settings))
+    heard = [clip.tobytes() for call in encode.call_args_list for clip in call.args[1]]
+    assert len(heard) == len(set(heard)) == 96
+    first, *_, last = metrics(tmp_path, "loss_distillation").values()
+    assert last < 0.8 * first
+    assert not (tmp_path / ".frames").exists()
+    assert asr.load(tmp_path).stream()
+
+
+def test_a_run_resumes_exactly_with_a_teacher_that_has_moved_and_refuses_another(tmp_path, data, asr_command):
+    run, moved = tmp_path / "run", shutil.copytree(TOYS / "tdt", tmp_path / "moved")
+    arguments = train_arguments(data, run, *EVERY_STEP, "trainer.max_steps=4", "data.dev=[]")
+    asr_command(*arguments, TEACHER)
+    expected = final_weights(run)
+    rewind(run, 2)
+    for other in ([], [f"distill.from={TOYS / 'rnnt'}"]):
+        assert "began with the teacher" in asr_command(*arguments, *other, status=1).err
+    asr_command(*arguments, f"distill.from={moved}", f"distill.cache={tmp_path / 'frames'}", "data.num_workers=1")
+    torch.testing.assert_close(final_weights(run), expected, rtol=0, atol=0)
+    assert any(tmp_path.glob("frames/*/*.safetensors"))
+
+
+def test_a_stored_checkpoint_of_a_student_still_opens():
+    checkpoint = load_checkpoint(TESTS / "formats/4/step.ckpt")
+    student = checkpoint.model().build()
+    assert checkpoint.distillation["projection"]["weight"].shape == (32, student.encoder.dim)
+
+
+def test_a_frozen_encoder_is_refused(tmp_path, data, asr_command):
+    frozen = f"finetune.from={TOYS / 'rnnt'}", "finetune.freeze=[encoder]"
+    assert "leaves none of it" in asr_command(*train_arguments(data, tmp_path, TEACHER, *frozen), status=1).err
