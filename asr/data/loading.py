@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
 from asr.audio.reading import Samples, read_utterance
 from asr.audio.shards import read_ahead
 from asr.core.errors import InputError
+from asr.core.labels import pad_labels
 from asr.core.records import SAMPLE_RATE, ByteRange, Utterance
 from asr.data.augment import WaveformAugment
 from asr.data.batches import BatchOrder
@@ -97,7 +97,7 @@ class BatchReader(Dataset[Batch]):
             [utterance.id for utterance in order.utterances],
             torch.from_numpy(np.ascontiguousarray(audio[:, : max(samples)])),
             torch.tensor(samples),
-            pad_sequence([torch.tensor(row, dtype=torch.int64) for row in labels], batch_first=True),
+            pad_labels(labels),
             torch.tensor([len(row) for row in labels]),
             torch.tensor(weights),
             order.seed,

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from asr.audio.reading import read_utterance
 from asr.core.errors import InputError
+from asr.core.labels import pad_labels
 from asr.core.records import MIN_SAMPLES, Utterance, Word
 from asr.inference import Recognizer
 from asr.losses import Objective, OutputLayer, fused_loss
@@ -122,8 +122,8 @@ class Judge:
     def _losses(self, frames: Tensor, transcripts: list[list[int]], stretch: _Stretch) -> list[float]:
         """The exact loss of each transcript's part of `stretch`. The predictor also reads the labels before it."""
         network = self._network
-        rows = [torch.tensor(row[: len(row) - stretch.labels_after], dtype=torch.int64) for row in transcripts]
-        with_history = pad_sequence(rows, batch_first=True)
+        rows = [row[: len(row) - stretch.labels_after] for row in transcripts]
+        with_history = pad_labels(rows)
         labels = with_history[:, stretch.labels_before :]
         label_lengths = torch.tensor([len(row) - stretch.labels_before for row in rows])
         frames = frames[stretch.frames].to(network.device).repeat(len(rows), 1, 1)

@@ -31,7 +31,9 @@ pytestmark = pytest.mark.parametrize("device", [pytest.param(STAND_IN, id="stand
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [[loss] for loss in LOSSES] + MODELS, ids=lambda settings: settings[0].partition("=/")[0])
+@pytest.mark.parametrize(
+    "settings", [[loss] for loss in LOSSES] + MODELS, ids=lambda settings: settings[0].partition("=/")[0]
+)
 def test_training_and_dev_wer(device, train_on_both, settings):
     train_on_both(device, *settings)
 

@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asr.audio.samples import Samples
 from asr.core.devices import upload
+from asr.core.labels import pad_labels
 from asr.core.records import SAMPLE_RATE, Token
 from asr.data.general_speech import general_speech
 from asr.data.loading import Batch
@@ -72,8 +73,7 @@ class Teacher:
                 (spelt,) = self.tokenizer.encode([text])
                 styled[keys[row]] = labels[row] if self.tokenizer.unknown in spelt else spelt
         labels = [styled.get(key, own) for key, own in zip(keys, labels, strict=True)]
-        padded = pad_sequence([torch.tensor(row, dtype=torch.int64) for row in labels], batch_first=True)
-        return replace(batch, labels=padded, label_lengths=torch.tensor([len(row) for row in labels]))
+        return replace(batch, labels=pad_labels(labels), label_lengths=torch.tensor([len(row) for row in labels]))
 
     def _text(self, labels: list[int]) -> str:
         """Unlike a recogniser's text, it keeps symbols such as <noise>."""
@@ -115,8 +115,8 @@ def _log_probs(network: Transducer, frames: Tensor, heard: Sequence[Heard], old_
     if network.ctc is not None:
         symbols.append(network.ctc(frames[clip, frame]).float().log_softmax(-1))
     if network.topology.has_joint:
-        rows = [torch.tensor([token.label for token in each.tokens], dtype=torch.int64) for each in heard]
-        predicted = network.predictor(upload(pad_sequence(rows, batch_first=True), frames.device))
+        rows = [[token.label for token in each.tokens] for each in heard]
+        predicted = network.predictor(upload(pad_labels(rows), frames.device))
         from_encoder = network.joint.encoder_projection(frames[clip, frame])
         from_predictor = network.joint.predictor_projection(predicted[clip, position])
         of_joint, durations = network.topology.log_probs(network.joint(from_encoder, from_predictor).float())
