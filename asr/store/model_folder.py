@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,11 @@ class StoredModel:
         for name in sorted(self.weights):
             digest.update(self.weights[name].cpu().flatten().view(torch.uint8).numpy().data)
         return digest.hexdigest()[:16]
+
+    def with_first_blocks(self, count: int) -> "StoredModel":
+        """The same model with only the first `count` blocks of its Conformer."""
+        shorter = replace(self, config=self.config | {"encoder": self.config["encoder"] | {"layers": count}})
+        return replace(shorter, weights={name: self.weights[name] for name in shorter.build_empty().state_dict()})
 
     def build_empty(self) -> models.Transducer:
         """The network with the shapes of its weights, and no values."""

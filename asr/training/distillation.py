@@ -4,6 +4,7 @@ A linear layer, which the finished model does not keep, must predict the teacher
 teacher hears each clip once, as it was recorded. The student hears it at any speed and with any augmentation.
 """
 
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from asr.core.errors import InputError
 from asr.data.loading import Batch, FrameLookup
 from asr.inference.encoding import ClipEncoder
 from asr.inference.options import Options
-from asr.models import Encoded, Transducer
+from asr.models import Conformer, Encoded, Transducer
 from asr.models.packing import valid_frames
 from asr.settings.schema import Train
 from asr.store import open_model
@@ -38,6 +39,8 @@ class Distillation(nn.Module):
         self.stored = open_model(Path(str(settings.distill.source)))
         self.digest = self.stored.digest()
         teacher = self.stored.build_empty()
+        if isinstance(teacher.encoder, Conformer):  # its last blocks serve its own joint, and double the cost
+            self.stored = self.stored.with_first_blocks(math.ceil(len(teacher.encoder.blocks) / 2))
         self.stride = teacher.subsampling / student.subsampling  # the student's frames for each of the teacher's
         self.projection = nn.Linear(student.encoder.dim, teacher.encoder.dim)
         nn.init.zeros_(self.projection.weight)  # so that it sends no noise into a student that is already trained

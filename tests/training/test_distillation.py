@@ -38,7 +38,7 @@ def test_each_teacher_frame_meets_the_student_at_the_same_moment_of_the_recordin
 def test_a_streaming_student_with_other_units_learns_and_the_teacher_hears_each_clip_once(tmp_path, data, asr_command):
     settings = *STREAMS, "tokenizer.kind=char", "trainer.max_epochs=3", "trainer.log_every_n_steps=5", "data.dev=[]"
     with patch.object(ClipEncoder, "_encode", autospec=True, side_effect=ClipEncoder._encode) as encode:
-        asr_command(*train_arguments(data, tmp_path, TEACHER, "optim.lr=1e-2", *settings))
+        asr_command(*train_arguments(data, tmp_path, TEACHER, "distill.weight=4", "optim.lr=1e-2", *settings))
     heard = [clip.tobytes() for call in encode.call_args_list for clip in call.args[1]]
     assert len(heard) == len(set(heard)) == 96
     first, *_, last = metrics(tmp_path, "loss_distillation").values()

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -20,9 +19,7 @@ class LowerBlocks:
     """The first `count` blocks of `origin`'s Conformer, on the CPU, with their frames kept in the folder `cache`."""
 
     def __init__(self, origin: StoredModel, count: int, precision: str, cache: str) -> None:
-        config = origin.config | {"encoder": origin.config["encoder"] | {"layers": count}}
-        lower = replace(origin, config=config)
-        lower = replace(lower, weights={name: origin.weights[name] for name in lower.build_empty().state_dict()})
+        lower = origin.with_first_blocks(count)
         self.count = count
         if precision == "int8":
             network = accelerate.for_inference(lower.build(), in_int8=True)
