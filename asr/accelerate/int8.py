@@ -20,7 +20,7 @@ from asr.accelerate.cpu_inference import FixedLinear, FixedLSTM
 from asr.accelerate.swap import plain_class, swap_classes
 from asr.core.kernels import Array, exact, extremes, has_threads, kernel
 from asr.core.pages import MappedFiles, release_freed
-from asr.models import Conformer, Transducer
+from asr.models import Conformer, NemoConformer, Transducer
 
 IntegerMatmul = Callable[[Tensor], Tensor]  # uint8 rows [N, inputs] times its int8 weight, as float32 [N, outputs]
 
@@ -41,7 +41,7 @@ def convert(network: Transducer) -> None:
 
     def convert_layer(layer: Any) -> None:
         swap_classes([layer], [Int8Linear])
-        if type(encoder) is Conformer:  # a user's encoder may read its layers' weights
+        if type(encoder) in (Conformer, NemoConformer):  # a user's encoder may read its layers' weights
             mapped.release(layer.weight)
             layer.weight = None
             release_freed()

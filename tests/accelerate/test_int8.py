@@ -16,6 +16,7 @@ from asr.core.devices import has_int8
 from asr.core.pages import MappedFiles
 from asr.inference import options
 from asr.inference.encoding import ClipEncoder
+from asr.models import NemoConformer
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(not has_int8(CPU), reason="this processor has no fast integer products")
@@ -66,6 +67,23 @@ def test_frames_are_close_to_float32s_and_the_same_in_any_company(positions, mon
         assert 0 < (found - expected).norm() < 0.03 * expected.norm()
     step = torch.arange(4), tuple(torch.randn(4, 1, plain.predictor.dim) for _ in range(2))
     torch.testing.assert_close(network.predict(*step), plain.predict(*step), atol=0.05, rtol=0)
+
+
+class UsersEncoder(NemoConformer):
+    pass
+
+
+@pytest.mark.parametrize("kind", [NemoConformer, UsersEncoder])
+def test_only_our_own_encoders_give_up_their_float_weights(kind):
+    config, _, plain = untrained("model.encoder.positions=relative")
+    sizes = {name: size for name, size in config.model.encoder.items() if not name.startswith("_")}
+    plain.encoder = kind(plain.frontend.bins, separable=False, **sizes).eval()
+    network = for_inference(copy.deepcopy(plain), in_int8=True)
+    layers = [layer for layer in network.encoder.modules() if isinstance(layer, int8.Int8Linear)]
+    assert {layer.weight is None for layer in layers} == {kind is NemoConformer}
+    clips = [speak(SENTENCE)]
+    (found,), (expected,) = ClipEncoder(network, precision="int8")(clips), ClipEncoder(plain)(clips)
+    assert (found - expected).norm() < 0.03 * expected.norm()
 
 
 def test_other_weights_have_another_fingerprint():
