@@ -9,11 +9,13 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from asr.core.errors import InputError
+from asr.data.selection import Selection
 from asr.settings.check import check_settings
 from asr.settings.compose import flatten, plain
 from asr.settings.schema import Data, Train
 from asr.store import open_model
 from asr.store.checkpoint import KEEPABLE, Checkpoint
+from asr.training.corpora import fingerprint_by_reading
 
 log = logging.getLogger(__name__)
 
@@ -76,14 +78,20 @@ def batching_has_changed(checkpoint: Checkpoint, data: Data) -> bool:
     return any(checkpoint.config["data"].get(name) != getattr(data, name) for name in names)
 
 
-def refuse_changes(checkpoint: Checkpoint, settings: Train, corpus: dict[str, Any], finished: bool) -> None:
-    """A `finished` run has no steps left to take, so a change to its recipe could have no effect."""
+def refuse_changes(
+    checkpoint: Checkpoint, settings: Train, utterances: Selection, corpus: dict[str, Any], finished: bool
+) -> None:
+    """`corpus` is the `fingerprint` of `utterances`.
+
+    A `finished` run has no steps left to take, so a change to its recipe could have no effect.
+    """
+    if _may_be_prepared_again(checkpoint.corpus, corpus):
+        log.info("reading all %s transcripts, to compare them with the run's", f"{len(utterances):,}")
+        corpus = fingerprint_by_reading(utterances)
     before = dict(flatten(checkpoint.config | {"corpus": checkpoint.corpus}))
     now = dict(flatten(plain(settings) | {"corpus": corpus}))
     fixed = FIXED + RECIPE if finished else FIXED
     free: tuple[str, ...] = ANY_TIME + BATCH_SIZES if settings.data.step_seconds else ANY_TIME
-    if "corpus.audio_segments" in before and "audio_segments" not in corpus:
-        free += ("corpus.sha256", "corpus.audio_segments")  # a large corpus of format 1 has been prepared again
     changes = []
     for key in before | now:
         is_later_key = key not in before and not key.startswith("model.")
@@ -99,6 +107,12 @@ def refuse_changes(checkpoint: Checkpoint, settings: Train, corpus: dict[str, An
     if changes:
         listed = "".join(f"\n  {change}" for change in changes)
         raise InputError(f"{checkpoint.path} belongs to a different run; undo this or choose another run.dir:{listed}")
+
+
+def _may_be_prepared_again(before: dict[str, Any], now: dict[str, Any]) -> bool:
+    """A large corpus is known by the digests in its indexes. Format 1 had none, so the run may know it by its rows."""
+    is_by_digests = "audio_segments" not in now
+    return is_by_digests and before["utterances"] == now["utterances"] and before["sha256"] != now["sha256"]
 
 
 def _is_another_source(old: Any, new: str | None, digest: str | None, finished: bool) -> bool:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 import soundfile
+import torch
 from tones import speak, train_arguments
 
 from asr.store import checkpoint, open_model
+from asr.training import corpora
 
 TOYS = Path(__file__).parents[1] / "toys"
 SHORT = "trainer.max_steps=1", "data.dev=[]"
@@ -59,6 +61,30 @@ def test_resuming_is_refused_once_the_segments_have_moved(tmp_path, asr_command)
 
     train(0.1, 0)
     assert "corpus.audio_segments" in train(1.1, 1)
+
+
+@pytest.mark.parametrize("stored_segments", [True, False], ids=["today's checkpoint", "that of release 0.1"])
+def test_a_large_corpus_that_was_prepared_again_resumes_only_if_it_is_the_same(
+    tmp_path, asr_command, monkeypatch, stored_segments
+):
+    soundfile.write(tmp_path / "a.wav", speak("DO RE MI FA"), 16_000)
+
+    def train(text, steps, status=0):
+        (tmp_path / "a.csv").write_text(f"id,audio,text\na,a.wav,{text}\n")
+        asr_command("prepare", "table", tmp_path / "a.csv", tmp_path / "data")
+        arguments = train_arguments(tmp_path / "data", tmp_path / "run", *SHORT, "data.train=[train]")
+        return asr_command(*arguments, f"trainer.max_steps={steps}", status=status).err
+
+    train("DO RE MI FA", 1)  # it is known by its rows, as a corpus of format 1 is at any size
+    if not stored_segments:
+        (path,) = (tmp_path / "run/checkpoints").glob("step-*.ckpt")
+        stored = torch.load(path, weights_only=True)
+        del stored["corpus"]["audio_segments"]
+        torch.save(stored, path)
+    monkeypatch.setattr(corpora, "READ_WHOLE_UP_TO", 0)
+    assert "corpus.sha256" in train("FA MI RE DO", 2, status=1)
+    assert "reading all" in train("DO RE MI FA", 2)
+    assert "reading all" not in train("DO RE MI FA", 2)
 
 
 def test_dev_audio_that_is_also_training_audio_is_marked(tmp_path, data, asr_command):
