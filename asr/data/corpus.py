@@ -81,12 +81,6 @@ class Corpus:
         except (json.JSONDecodeError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{path} is damaged ({error}); run `asr prepare` into a new folder") from None
 
-    @property
-    def labelled_by(self) -> str | None:
-        """The models that wrote the transcripts of any of its splits, or None if people wrote them all."""
-        models = dict.fromkeys(info.labelled_by for info in self.splits.values())
-        return ", ".join(filter(None, models)) or None
-
     def require(self, *splits: str) -> None:
         if missing := [split for split in splits if split not in self.splits]:
             raise InputError(f"{self.folder} has no split {', '.join(missing)}; it has {', '.join(self.splits)}")

@@ -2,9 +2,8 @@
 
 import logging
 import math
-import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import lightning
@@ -15,7 +14,7 @@ from asr.core.records import Utterance
 from asr.data.selection import Selection
 from asr.evaluation.evaluate import transcripts_for
 from asr.inference import Recognizer
-from asr.scoring import score
+from asr.scoring import Score, score
 from asr.settings import schema
 from asr.training.corpora import overlaps, short_names
 from asr.training.module import TransducerModule
@@ -34,6 +33,17 @@ def dev_subset(dev: Sequence[Utterance], limit: float | None) -> list[Utterance]
     return [dev[index * len(dev) // count] for index in range(count)]
 
 
+def dev_score(recognizer: Recognizer, dev: Sequence[Utterance]) -> tuple[Score, list[str]]:
+    """Also returns the texts that the model wrote."""
+    texts = {key: result.text for key, result in transcripts_for(recognizer, dev, None).items()}
+    return score({utterance.id: utterance.text for utterance in dev}, texts), list(texts.values())
+
+
+def overall_wer(scores: Collection[Score]) -> float:
+    """Of several dev sets together, in per cent."""
+    return 100 * sum(each.errors for each in scores) / sum(max(each.words, 1) for each in scores)
+
+
 class Validator(lightning.Callback):
     """Follows Lightning's `check_val_every_n_epoch`, `val_check_interval` and `limit_val_batches`, and the last step.
 
@@ -43,6 +53,7 @@ class Validator(lightning.Callback):
     def __init__(self, settings: schema.Trainer) -> None:
         self.settings = settings
         self.dev: dict[str, list[Utterance]] = {}  # by folder
+        self.model_labelled: set[str] = set()  # the folders whose dev data a model wrote, wholly or in part
         self.is_mix = False
         self.overlaps: list[str] = []  # sentences on dev audio that is also training audio
         self.metrics: dict[str, float] = {}
@@ -56,6 +67,10 @@ class Validator(lightning.Callback):
             if subset := dev_subset(dev[places.start : places.stop], self.settings.limit_val_batches):
                 self.dev[names[corpus]] = subset
         self.overlaps = overlaps(dev, train) if self.dev else []
+        # A folder with no dev split is measured, if at all, on utterances that are held out of its training splits.
+        with_dev = dev.by_corpus()
+        measured = [*dev.splits, *(split for split in train.splits if split.corpus not in with_dev)]
+        self.model_labelled = {names[split.corpus] for split in measured if split.corpus.splits[split.name].labelled_by}
 
     @property
     def metrics_by_folder(self) -> dict[str, str]:
@@ -112,10 +127,7 @@ class Validator(lightning.Callback):
         scores = {}
         texts: list[str] = []
         for name, dev in self.dev.items():  # two folders may use the same ids
-            hypotheses = {key: result.text for key, result in transcripts_for(recognizer, dev, None).items()}
-            scores[name] = score({utterance.id: utterance.text for utterance in dev}, hypotheses)
-            texts += hypotheses.values()
-        words = [result.words for result in scores.values()]
-        wer = statistics.fmean([result.wer for result in scores.values()], [max(count, 1) for count in words])
-        metrics = {"dev_wer": wer, "dev_empty": sum(not text for text in texts) / len(texts)}
+            scores[name], own_texts = dev_score(recognizer, dev)
+            texts += own_texts
+        metrics = {"dev_wer": overall_wer(scores.values()), "dev_empty": sum(not text for text in texts) / len(texts)}
         return metrics | {metric: scores[name].wer for name, metric in self.metrics_by_folder.items()}

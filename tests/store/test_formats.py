@@ -32,7 +32,8 @@ def test_stored_data_still_reads():
 def test_stored_data_of_version_2_still_reads_with_its_packed_audio():
     corpus = Corpus(TESTS / "formats/2/data")
     (utterance,) = corpus.read("train")
-    assert (utterance.id, utterance.text, utterance.speaker, corpus.labelled_by) == ("a", "DO", "ann", "teacher")
+    assert (utterance.id, utterance.text, utterance.speaker) == ("a", "DO", "ann")
+    assert corpus.splits["train"].labelled_by == "teacher"
     assert read_utterance(utterance) == pytest.approx(speak("DO"), abs=1e-4)
 
 

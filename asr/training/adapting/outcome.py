@@ -1,7 +1,6 @@
 """Before and after: measuring the source, choosing the model that a run hands back, and saying what has changed."""
 
 import logging
-import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,14 +9,13 @@ import lightning
 
 from asr.core.markdown import markdown_table
 from asr.core.records import Utterance
-from asr.evaluation.evaluate import transcripts_for
 from asr.inference import Recognizer
-from asr.scoring import score
+from asr.scoring import Score
 from asr.store import StoredModel
 from asr.store.checkpoint import BEST, CHECKPOINTS, Checkpoint, load_checkpoint
 from asr.text.style import count_capitals, count_marks
 from asr.training.adapting.adaptation import Adaptation
-from asr.training.validation import Validator
+from asr.training.validation import Validator, dev_score, overall_wer
 
 log = logging.getLogger(__name__)
 
@@ -27,17 +25,15 @@ GENERAL = "general"
 class Measured(NamedTuple):
     """A model on one dev set."""
 
-    wer: float
-    words: int
+    score: Score
     marks: int  # of punctuation, in its text
     capitals: int
 
 
 def measure(recognizer: Recognizer, utterances: Sequence[Utterance]) -> Measured:
-    texts = {key: result.text for key, result in transcripts_for(recognizer, utterances, None).items()}
-    result = score({utterance.id: utterance.text for utterance in utterances}, texts)
-    written = " ".join(texts.values())
-    return Measured(result.wer, result.words, count_marks(written), count_capitals(written))
+    score, texts = dev_score(recognizer, utterances)
+    written = " ".join(texts)
+    return Measured(score, count_marks(written), count_capitals(written))
 
 
 class Outcome(lightning.Callback):
@@ -53,7 +49,10 @@ class Outcome(lightning.Callback):
 
     @property
     def sets(self) -> dict[str, Sequence[Utterance]]:
-        own = {f"dev of {name}": utterances for name, utterances in self.validator.dev.items()}
+        own: dict[str, Sequence[Utterance]] = {}
+        for name, utterances in self.validator.dev.items():
+            note = ", model-labelled" if name in self.validator.model_labelled else ""
+            own[f"dev of {name}{note}"] = utterances
         return own | ({GENERAL: self.general} if self.general else {})
 
     def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
@@ -64,7 +63,7 @@ class Outcome(lightning.Callback):
         for name, utterances in self.sets.items():
             log.info("measuring the source on %s, %s", name, _size(utterances))
             self.before[name] = measure(module.adaptation.source, utterances)
-            log.info("  WER %.2f %%", self.before[name].wer)
+            log.info("  WER %.2f %%", self.before[name].score.wer)
         module.lineage.source_wer = _dev_wer(self.before) if self.validator.dev else None
 
     def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
@@ -78,9 +77,8 @@ class Outcome(lightning.Callback):
             weights = {name: each.to(module.device) for name, each in (self.best.average or self.best.weights).items()}
             recognizer = adaptation.recognizer(adaptation.model(weights))
             after = {name: measure(recognizer, utterances) for name, utterances in self.sets.items()}
-        if self.validator.dev and _dev_wer(after) > _dev_wer(
-            self.before
-        ):  # it was best on an earlier launch's dev data
+        # It may have been best on an earlier launch's dev data.
+        if self.validator.dev and _dev_wer(after) > _dev_wer(self.before):
             self.best = None
             after = self.before
         self.table = _table(self.sets, self.before, after)
@@ -104,9 +102,8 @@ def finished_model(best: Checkpoint | None, origin: StoredModel) -> StoredModel:
 
 
 def _dev_wer(by_name: Mapping[str, Measured]) -> float:
-    """Over the run's own dev sets, as the validator counts it."""
-    sets = [measured for name, measured in by_name.items() if name != GENERAL]
-    return statistics.fmean([each.wer for each in sets], [max(each.words, 1) for each in sets])
+    """Over the run's own dev sets."""
+    return overall_wer([measured.score for name, measured in by_name.items() if name != GENERAL])
 
 
 def _size(utterances: Sequence[Utterance]) -> str:
@@ -117,6 +114,7 @@ def _table(sets: Mapping[str, Sequence[Utterance]], before: dict[str, Measured],
     rows = [["Before -> after", "Size", "WER, %", "Punctuation marks", "Capitals"]]
     for name, utterances in sets.items():
         old, new = before[name], after[name]
-        changes = f"{old.wer:.2f} -> {new.wer:.2f}", f"{old.marks} -> {new.marks}", f"{old.capitals} -> {new.capitals}"
+        wers = f"{old.score.wer:.2f} -> {new.score.wer:.2f}"
+        changes = wers, f"{old.marks} -> {new.marks}", f"{old.capitals} -> {new.capitals}"
         rows.append([name, _size(utterances), *changes])
     return markdown_table(rows) if sets else ""
