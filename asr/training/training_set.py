@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from asr.audio.reading import read_utterance
-from asr.core.errors import InputError
+from asr.core.errors import InputError, name_some
 from asr.data.augment import WaveformAugment
 from asr.data.batch_source import Share
 from asr.data.batches import Batching, BatchOrder, EpochPlan
@@ -92,9 +92,9 @@ class TrainingSet:
         for cause, places in by_cause.items():
             message = f"{len(places):,} of {total:,} training utterances {cause}"
             if 2 * len(places) > total:
-                raise InputError(f"{message}: {self._name_some(places, 5)}")
+                raise InputError(f"{message}: {name_some(places, 5, self._id_at)}")
             if len(places):
-                log.warning("%s and are left out: %s", message, self._name_some(places, 20))
+                log.warning("%s and are left out: %s", message, name_some(places, 20, self._id_at))
         left_out = np.unique(np.concatenate([*by_cause.values(), *self.held_out]))
         if len(left_out) == total:
             raise InputError(f"no training utterances are left of {total}")
@@ -103,9 +103,8 @@ class TrainingSet:
             self.durations = np.delete(self.durations, left_out)
             self.tokens = np.delete(self.tokens, left_out)
 
-    def _name_some(self, places: NDArray[np.int64], limit: int) -> str:
-        shown = ", ".join(utterance.id for utterance in self.utterances.take(places[:limit]))
-        return shown if len(places) <= limit else f"{shown} and {len(places) - limit} more"
+    def _id_at(self, place: int) -> str:
+        return self.utterances[place].id
 
     def _mix(self) -> list[Draw]:
         """An epoch has as much audio as the folders together, so a folder may come round more or less than once."""
