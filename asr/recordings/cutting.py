@@ -1,7 +1,7 @@
 """From a recording's words, some of which cannot be used, to utterances that begin and end in pauses."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from asr.recordings.phrases import phrases, usual_lead
 LONGEST_SECONDS = 20.0  # an utterance is cut to this length where it has a pause,
 LIMIT_SECONDS = 40.0  # and left out if it is still longer than training takes by default
 SHORTEST_SECONDS = 0.5
+SHORTEST_GUESS = 1.0  # seconds; a model can seldom confirm less
 SHORTEST_PART = 2.0  # seconds; a sentence's end parts an utterance only if it leaves this much on each side
 LONG_PAUSE = 1.5  # seconds without words; no utterance spans more
 MISSED_SPEECH = 1.0  # seconds of sound without a word may hold speech that the model passed over
@@ -40,21 +41,39 @@ class _Phrase(NamedTuple):
     pause_before: float
     words: Sequence[MarkedWord]
     is_usable: bool
+    is_guess: bool
 
 
-def cut(windows: Sequence[HeardWindow], words: Sequence[MarkedWord]) -> list[Clip]:
-    """The windows and words of one channel, in order. An unusable word costs the phrase that it is in."""
+Confirm = Callable[[Sequence[Clip]], Iterable[bool]]  # whether each clip's audio holds just its text
+
+
+def cut(windows: Sequence[HeardWindow], words: Sequence[MarkedWord], confirm: Confirm | None = None) -> list[Clip]:
+    """The windows and words of one channel, in order. An unusable word costs the phrase that it is in.
+
+    With `confirm`, that phrase is also cut at the short gaps nearest to the word, and its confirmed parts are kept.
+    """
+    channel = windows[0].channel if windows else None
+    all_phrases = list(_phrases(windows, words, is_fenced=confirm is not None))
+    if confirm:
+        guesses = {place: phrase for place, phrase in enumerate(all_phrases) if phrase.is_guess and phrase.is_usable}
+        verdicts = confirm([_clip([phrase], channel) for phrase in guesses.values()])
+        for (place, phrase), verdict in zip(guesses.items(), verdicts, strict=True):
+            all_phrases[place] = phrase._replace(is_usable=verdict)
     clips = []
-    for run in _usable_runs(list(_phrases(windows, words))):
+    for run in _usable_runs(all_phrases):
         for sentence in _sentences(run):
             for part in _cut_to_length(sentence):
                 if SHORTEST_SECONDS <= _seconds(part) <= LIMIT_SECONDS:
-                    text = " ".join(marked.word.word for phrase in part for marked in phrase.words)
-                    clips.append(Clip(round(part[0].start, 3), round(part[-1].end, 3), text, windows[0].channel))
+                    clips.append(_clip(part, channel))
     return clips
 
 
-def _phrases(windows: Sequence[HeardWindow], words: Sequence[MarkedWord]) -> Iterator[_Phrase]:
+def _clip(part: Sequence[_Phrase], channel: int | None) -> Clip:
+    text = " ".join(marked.word.word for phrase in part for marked in phrase.words)
+    return Clip(round(part[0].start, 3), round(part[-1].end, 3), text, channel)
+
+
+def _phrases(windows: Sequence[HeardWindow], words: Sequence[MarkedWord], is_fenced: bool) -> Iterator[_Phrase]:
     """Without those that are only a breath."""
     starts = [round(window.start, 3) for window in windows]
     by_window: list[list[MarkedWord]] = [[] for _ in windows]
@@ -63,17 +82,19 @@ def _phrases(windows: Sequence[HeardWindow], words: Sequence[MarkedWord]) -> Ite
     lead = usual_lead(windows)
     sound_end = 0.0
     for window, own in zip(windows, by_window, strict=True):
-        for phrase in phrases(window, [marked.word for marked in own], lead):
+        fenced = {place for place, marked in enumerate(own) if is_fenced and not marked.is_usable}
+        for phrase in phrases(window, [marked.word for marked in own], lead, fenced):
             said = own[phrase.words.start : phrase.words.stop]
             if not said and phrase.longest_wordless <= BREATH:
                 continue
             is_usable = (
                 bool(said)
                 and phrase.longest_wordless <= MISSED_SPEECH
+                and not (phrase.is_guess and phrase.end - phrase.start < SHORTEST_GUESS)
                 and all(marked.is_usable for marked in said)
                 and not any(marked.follows_omission for marked in said[1:])
             )
-            yield _Phrase(phrase.start, phrase.end, phrase.sound_start - sound_end, said, is_usable)
+            yield _Phrase(phrase.start, phrase.end, phrase.sound_start - sound_end, said, is_usable, phrase.is_guess)
             sound_end = phrase.sound_end
 
 

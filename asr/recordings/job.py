@@ -23,7 +23,7 @@ from asr.recordings.selecting import Selection, matching_speech, sure_speech
 log = logging.getLogger(__name__)
 
 DONE = ".asr-cuts"  # in the data folder: a file for each recording that is done
-RULES = 1  # raise it when the same inputs come to give other cuts
+RULES = 2  # raise it when the same inputs come to give other cuts
 
 Result = Selection | InputError
 
@@ -86,7 +86,7 @@ def _select(job: Cutting, recordings: Sequence[Recording], device: str | None, i
                 except InputError as error:
                     yield InputError(f"{recording.audio}: {error}")
             else:
-                yield sure_speech(hearing, job.confidence or 0.0)
+                yield sure_speech(recognizer, recording.audio, hearing, job.confidence or 0.0)
 
 
 def _entry(job: Cutting, recording: Recording) -> Path:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ SMOOTHING_FRAMES = 5
 PAUSE_DEPTH_DB = 25  # a pause lies this far below the loud frames,
 NOISE_SHARE = 0.25  # or in noise, within this share of the way from the faint frames to the loud ones
 SHORTEST_PAUSE = 0.2  # seconds; in a shorter one, word times are too rough to say which words come before
+SHORTEST_GAP = 0.03  # a cut in a shorter pause, down to this, is only a guess
 CLEAR_PAUSE = 0.3  # no word holds one as long
 SHORTEST_WORD = 0.05
 LONGEST_LEAD = 0.5
@@ -34,6 +35,14 @@ class Phrase(NamedTuple):
     sound_end: float
     words: range  # places among the window's words
     longest_wordless: float  # seconds of its sound, before, between or after its words
+    is_guess: bool  # whether it begins or ends in a gap that is too short for a pause
+
+
+class _Pause(NamedTuple):
+    start: float
+    end: float
+    words_before: int
+    is_guess: bool = False
 
 
 def usual_lead(windows: Sequence[HeardWindow]) -> float:
@@ -48,40 +57,51 @@ def usual_lead(windows: Sequence[HeardWindow]) -> float:
     return float(np.median(leads)) if leads else 0.0
 
 
-def phrases(window: HeardWindow, words: Sequence[Word], lead: float) -> list[Phrase]:
-    """`words` are those of the window, in order. `lead` is from `usual_lead`."""
-    onsets = [word.start + lead for word in words]
-    quiet = _quiet_stretches(window)
-    leading = quiet.pop(0) if quiet and quiet[0][0] == window.start else (window.start, window.start)
-    is_quiet_at_the_end = quiet and quiet[-1][1] > window.end - 2 * FRAME_SECONDS
-    trailing = (quiet.pop()[0], window.end) if is_quiet_at_the_end else (window.end, window.end)
-    pauses = [leading]
-    places = [0]
-    for start, end in quiet:
-        place = _words_before(start, end, onsets) if end - start >= SHORTEST_PAUSE else None
-        if place is not None:
-            pauses.append((start, end))
-            places.append(place)
-    pauses.append(trailing)
-    places.append(len(words))
+def phrases(window: HeardWindow, words: Sequence[Word], lead: float, fenced: Collection[int] = ()) -> list[Phrase]:
+    """`words` are those of the window, in order. `lead` is from `usual_lead`.
+
+    The words at the places `fenced` are also parted from the others at the nearest short gap on each side.
+    """
+    pauses = _pauses(window, [word.start + lead for word in words])
+    fences = set()
+    for before, after in pairwise(pauses):
+        if any(place in fenced for place in range(before.words_before, after.words_before)):
+            fences |= {before, after}
+    pauses = [pause for pause in pauses if not pause.is_guess or pause in fences]
 
     found = []
-    for (before, after), (first, stop) in zip(pairwise(pauses), pairwise(places), strict=True):
-        earliest = window.start if before is leading else (before[0] + before[1]) / 2
-        latest = window.end if after is trailing else (after[0] + after[1]) / 2
-        starts = [*(word.start for word in words[first:stop]), after[0]]
-        ends = [before[1], *(word.end for word in words[first:stop])]
+    for before, after in pairwise(pauses):
+        earliest = window.start if before is pauses[0] else (before.start + before.end) / 2
+        latest = window.end if after is pauses[-1] else (after.start + after.end) / 2
+        own = words[before.words_before : after.words_before]
+        starts = [*(word.start for word in own), after.start]
+        ends = [before.end, *(word.end for word in own)]
         found.append(
             Phrase(
-                start=max(before[1] - MARGIN, earliest),
-                end=min(after[0] + MARGIN, latest),
-                sound_start=before[1],
-                sound_end=after[0],
-                words=range(first, stop),
+                start=max(before.end - MARGIN, earliest),
+                end=min(after.start + MARGIN, latest),
+                sound_start=before.end,
+                sound_end=after.start,
+                words=range(before.words_before, after.words_before),
                 longest_wordless=max(start - end for end, start in zip(ends, starts, strict=True)),
+                is_guess=before.is_guess or after.is_guess,
             )
         )
     return found
+
+
+def _pauses(window: HeardWindow, onsets: Sequence[float]) -> list[_Pause]:
+    """The first and the last are at the window's edges, and may be empty."""
+    quiet = _quiet_stretches(window)
+    sound_start = quiet.pop(0)[1] if quiet and quiet[0][0] == window.start else window.start
+    is_quiet_at_the_end = quiet and quiet[-1][1] > window.end - 2 * FRAME_SECONDS
+    sound_end = quiet.pop()[0] if is_quiet_at_the_end else window.end
+    pauses = [_Pause(window.start, sound_start, 0)]
+    for start, end in quiet:
+        place = _words_before(start, end, onsets) if end - start >= SHORTEST_GAP else None
+        if place is not None:
+            pauses.append(_Pause(start, end, place, is_guess=end - start < SHORTEST_PAUSE))
+    return [*pauses, _Pause(sound_end, window.end, len(onsets))]
 
 
 def _quiet_stretches(window: HeardWindow) -> list[tuple[float, float]]:

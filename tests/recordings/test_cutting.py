@@ -8,11 +8,11 @@ from asr.inference.hearing import HeardWindow
 from asr.recordings.cutting import MarkedWord, cut
 
 
-def texts(script, lead=0.0, noise=1e-6):
-    return [clip.text for clip in clips(script, lead, noise)]
+def texts(script, lead=0.0, noise=1e-6, confirm=None):
+    return [clip.text for clip in clips(script, lead, noise, confirm)]
 
 
-def clips(script, lead=0.0, noise=1e-6):
+def clips(script, lead=0.0, noise=1e-6, confirm=None):
     """A number is a pause. "bad" is unusable, "_" is sound with no word, and "^" marks an omission before a word."""
     power = [noise] * 50
     words = []
@@ -27,7 +27,7 @@ def clips(script, lead=0.0, noise=1e-6):
             words.append(MarkedWord(word, item != "bad", item.endswith("."), item.startswith("^")))
     power += [noise] * 50
     window = HeardWindow(0.0, len(power) / 100, None, tuple(w.word for w in words), np.float32(power), None)
-    return cut([window], words)
+    return cut([window], words, confirm)
 
 
 @pytest.mark.parametrize("noise", [1e-6, 0.05])
@@ -44,6 +44,23 @@ def test_cuts_lie_in_the_pauses_with_a_margin():
 def test_a_gap_too_short_for_a_pause_or_inside_a_word_parts_nothing():
     assert texts("a b 0.08 bad c") == []
     assert texts("a b 0.2 _ bad c") == []
+
+
+def test_a_cut_at_a_short_gap_is_made_only_beside_an_unusable_word_and_if_it_is_confirmed():
+    script = "a b 0.4 c 0.1 d e f 0.1 g bad 0.1 h i j 0.1 k 0.4 l 0.1 m"
+    asked = []
+
+    def only_the_first(clips):
+        asked.extend(clip.text for clip in clips)
+        return [True, False]
+
+    assert texts(script) == ["a b", "l m"]
+    assert texts(script, confirm=only_the_first) == ["a b c d e f", "l m"]
+    assert asked == ["c d e f", "h i j k"]
+
+
+def test_a_part_that_is_too_short_to_confirm_is_left_out():
+    assert texts("a b 0.4 c 0.1 bad 0.1 d e f g", confirm=lambda clips: [True] * len(clips)) == ["a b", "d e f g"]
 
 
 def test_sound_without_words_is_kept_out_unless_it_is_a_breath():

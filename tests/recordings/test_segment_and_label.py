@@ -11,11 +11,12 @@ from talks import talk
 from tones import speak
 
 import asr
+from asr.audio.samples import runs
 from asr.core.records import Word
 from asr.data.corpus import Corpus
 from asr.inference.alignment import Passage
 from asr.recordings import job
-from asr.recordings.selecting import _marked_words
+from asr.recordings.selecting import _marked_words, sure_speech
 
 MODEL = ROOT / "tests/toys/rnnt"
 
@@ -54,7 +55,7 @@ def test_segment_keeps_what_matches_and_each_utterance_holds_its_words(asr_comma
     assert texts() == [result.text for result in asr.load(MODEL).transcribe(utterances)]
     report = Path("data/train.left-out.txt").read_text()
     assert 'unspoken: text "Nobody said this line."' in report and f'heard "{spoken.sentences[12]}"' in report
-    assert Corpus(Path("data")).labelled_by is None
+    assert Corpus(Path("data")).splits["train"].labelled_by is None
 
 
 def test_segment_pairs_folders_and_a_bad_file_costs_only_itself(asr_command):
@@ -129,7 +130,7 @@ def test_a_split_from_elsewhere_is_refused_before_the_work(asr_command, monkeypa
             ["label", MODEL, "a.wav", "data", "--split", "own"],
         ):
             assert "another --split" in asr_command(*arguments, status=1).err
-    asr_command("label", MODEL, "b.wav", "data", "--replace")
+    asr_command("label", MODEL, "b.wav", "data", "--replace", "--confidence", 0)
     assert texts() == other.sentences and texts(split="own") == ["DO"]
 
 
@@ -149,6 +150,23 @@ def test_label_keeps_sure_speech_and_is_marked_wherever_it_appears(asr_command):
     kept = Corpus(Path("data")).read("train")
     assert len(kept) >= 9 and not any(own.start < doubt.end and doubt.end < own.start + own.duration for own in kept)
     assert Path("data/train.left-out.txt").read_text().count("unsure") == 1
+
+
+def test_words_beside_an_unsure_one_are_kept_if_they_are_heard_again_alone():
+    soundfile.write("a.wav", speak("MI DO FA MI RE DO FA RE MI RE MI"), 16_000)
+    recognizer = asr.load(MODEL)
+    (hearing,) = recognizer.hear([Path("a.wav")])
+    (window,) = hearing.windows
+    tones = [(window.start + first / 100, window.start + last / 100) for first, last in runs(window.power > 1e-4)]
+
+    def kept(text):
+        """As if the model had written `text`, and were unsure of its "?"."""
+        words = [Word(word, *tone, float(word != "?"), tone[1]) for word, tone in zip(text.split(), tones, strict=True)]
+        planted = hearing._replace(windows=[window._replace(words=words)])
+        return [clip.text for clip in sure_speech(recognizer, Path("a.wav"), planted, 0.5).clips]
+
+    assert kept("MI DO FA MI RE ? FA RE MI RE MI") == ["MI DO FA MI RE", "FA RE MI RE MI"]
+    assert kept("MI DO RE MI RE ? FA RE MI RE MI") == ["FA RE MI RE MI"]
 
 
 def test_label_keeps_the_channels_of_a_call_apart(asr_command):
