@@ -69,8 +69,10 @@ def report_speed(clips: Sequence[Samples], work: float) -> None:
     print(f"{seconds:.0f} s of audio, at {seconds / work:.2f} times real time", flush=True)
 
 
-def measure_ours(recognizer: Recognizer, clips: Sequence[Samples], references: Sequence[str]) -> None:
-    report("offline", references, [result.text for result in recognizer.transcribe(clips)])
+def measure_ours(model: str, overrides: Sequence[str], clips: Sequence[Samples], references: Sequence[str]) -> None:
+    without_chunks = [setting for setting in overrides if not setting.startswith("chunk_ms=")]
+    report("offline", references, [result.text for result in asr.load(model, without_chunks).transcribe(clips)])
+    recognizer = asr.load(model, overrides)
     lives = [streamed(recognizer, clip) for clip in clips]
     report("live", references, [live.text for live in lives])
     report_speed(clips, sum(live.seconds for live in lives))
@@ -111,7 +113,7 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     utterances = shuffled(Corpus(arguments.data).read(arguments.split), arguments.clips)
     clips, references = recordings(utterances, arguments.joined)
-    measure_ours(asr.load(arguments.model, arguments.overrides), clips, references)
+    measure_ours(arguments.model, arguments.overrides, clips, references)
     if arguments.nemo:
         measure_nemo(Path(arguments.model), arguments.nemo, clips, references)
 
