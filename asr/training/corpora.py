@@ -92,6 +92,11 @@ def fingerprint(utterances: Selection) -> dict[str, Any]:
     if len(utterances) > READ_WHOLE_UP_TO and all(digests):
         hours = sum(split.corpus.splits[split.name].seconds for split in utterances.splits) / 3600
         return {"utterances": len(utterances), "hours": round(hours, 3), "sha256": text_digest(digests)[:16]}
+    return fingerprint_by_reading(utterances)
+
+
+def fingerprint_by_reading(utterances: Selection) -> dict[str, Any]:
+    """From every row, as for a small training set or one of format 1."""
     texts = hashlib.sha256()
     segments = hashlib.sha256()
     seconds = []

@@ -155,7 +155,7 @@ class Launch:
         settings = typed(Train, plain(self.config))
         length = Length.of(settings.trainer.max_epochs, settings.trainer.max_steps)
         is_finished = length.fraction(Progress(**checkpoint.progress)) >= 1
-        refuse_changes(checkpoint, settings, self.corpus_identity, is_finished)
+        refuse_changes(checkpoint, settings, self.utterances, self.corpus_identity, is_finished)
         if is_finished:
             if self.trainer.is_global_zero and not (self.path / MODEL).exists():
                 save_folder(self._model_of(checkpoint), self.path / MODEL)

@@ -14,7 +14,7 @@ EXAMPLES = [
     "nvidia/parakeet-tdt-0.6b-v3 a.mp3 b.mp3 data/talks --split train-labelled language=en",
 ]
 
-CONFIDENCE = 0.7
+CONFIDENCE = 0.75
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
+from asr.core.labels import pad_labels
 from asr.core.records import Token
 from asr.inference.encoding import Network
 from asr.lattice import best_path, full_band, sum_paths
@@ -36,7 +36,7 @@ class Lattices:
         self.network = network
         self.stretches = stretches
         frame_counts = torch.tensor([len(stretch.frames) for stretch in stretches])
-        labels = _padded([stretch.labels for stretch in stretches])
+        labels = pad_labels([stretch.labels for stretch in stretches])
         outputs = network.vocab_size + network.topology.special_outputs
         self.targets = check_targets(
             labels,
@@ -91,14 +91,10 @@ class Lattices:
     def _predictions(self) -> Tensor:
         """The predictor's output [B, steps, H] after each label, from the blank that comes before the history."""
         network = self.network
-        tokens = _padded([[network.vocab_size, *stretch.history, *stretch.labels] for stretch in self.stretches])
+        tokens = pad_labels([[network.vocab_size, *stretch.history, *stretch.labels] for stretch in self.stretches])
         state = network.initial_state(len(tokens))
         outputs = []
         for step in tokens.T.contiguous().to(network.device):
             output, state = network.predict(step, state)
             outputs.append(output)
         return torch.stack(outputs, 1)
-
-
-def _padded(rows: Sequence[Sequence[int]]) -> Tensor:
-    return pad_sequence([torch.tensor(row, dtype=torch.int64) for row in rows], batch_first=True)

@@ -14,6 +14,7 @@ from asr.data.corpus import Corpus
 from asr.data.selection import Selection
 from asr.data.splits import SPLIT_NAMES
 from asr.training.adapting.recipe import dev_share
+from asr.training.corpora import read_splits
 from asr.training.validation import dev_subset
 
 HELD_OUT_SHARE = 0.1
@@ -38,7 +39,8 @@ def general_dev(folder: str, device: torch.device) -> list[Utterance]:
     names = list(corpus.splits) if len(corpus.splits) == 1 else list(filter(_is_dev, corpus.splits))
     if not names:
         raise InputError(f"finetune.general: {folder} has no dev split; it has {', '.join(corpus.splits)}")
-    utterances = [each._replace(id=f"{name}/{each.id}") for name in names for each in corpus.read(name)]
+    splits = read_splits(corpus, names, "dev").splits
+    utterances = [each._replace(id=f"{split.name}/{each.id}") for split in splits for each in split.index]
     return dev_subset(utterances, dev_share(sum(each.duration for each in utterances) / 3600, device))
 
 
