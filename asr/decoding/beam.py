@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from asr.core.errors import InputError
-from asr.decoding.beam_step import Bonuses, Shortlist, expand_merge_prune, step_without_fusion
+from asr.decoding.beam_step import drop_hopeless_labels, expand_merge_prune, step_without_fusion
 from asr.decoding.evidence import beam_hears_speech
 from asr.decoding.fusion import LEAST_LOG_PROB, SHORTLIST, Fusion
+from asr.decoding.ledger import Bonuses, Questions
 from asr.decoding.predictor_cache import PredictorCache
 from asr.decoding.search import BEAM_LIMIT, SearchModel, check_range
 from asr.decoding.shortlist import make_shortlist
 from asr.decoding.state import NONE, Batch, Beam
 from asr.decoding.transducer import Scored, TransducerSearch
-from asr.decoding.transfers import Array
 
 
 class BeamSearch(TransducerSearch):
@@ -39,7 +39,7 @@ class BeamSearch(TransducerSearch):
         else:
             shortlist, _ = make_shortlist(batch, scored, self.rules.vocab_size, self.width, prior=None)
             nothing = np.zeros(shortlist.labels.shape)
-            expand_merge_prune(batch.arrays, shortlist, Bonuses(nothing, nothing), self.rules)
+            expand_merge_prune(batch.arrays, shortlist, Bonuses(nothing, nothing, nothing.astype(np.int64)), self.rules)
 
     def _decide_with_fusion(self, batch: Batch, scored: Scored) -> None:
         """Scorers can lift a less likely label into the beam, so the shortlist is longer."""
@@ -48,45 +48,23 @@ class BeamSearch(TransducerSearch):
         shortlist, priors = make_shortlist(batch, scored, self.rules.vocab_size, likeliest, prior)
         extra = slice(self.width, likeliest)
         shortlist.labels[:, extra][shortlist.label_scores[:, extra] < LEAST_LOG_PROB] = NONE
+        drop_hopeless_labels(batch.arrays, shortlist, batch.ledger.margin)
 
         ilm = np.zeros(shortlist.labels.shape)
         if priors is not None:
             ilm -= self.fusion.ilm_weight * np.nan_to_num(priors, neginf=0)  # a barred label has no prior
-        heard = beam_hears_speech(batch.arrays, shortlist.blank_scores).tolist()
-        gains, promises = _ask_scorers(batch, shortlist, heard)
-        expand_merge_prune(batch.arrays, shortlist, Bonuses(gains + ilm, promises), self.rules)
-        _extend_fused(batch, heard, ilm)
+        slots = batch.arrays.due_slots[: len(ilm)]
+        questions = Questions(
+            streams=slots // batch.slots,
+            nodes=batch.arrays.hypotheses["node"][slots],
+            heard=beam_hears_speech(batch.arrays, shortlist.blank_scores),
+            labels=shortlist.labels,
+            ilm=ilm,
+        )
+        expand_merge_prune(batch.arrays, shortlist, batch.ledger.ask(questions), self.rules)
+        batch.ledger.extend(questions, batch.arrays.hypotheses["choice"][batch.writers()])
 
     def _internal_lm(self, predictor: Tensor) -> Tensor:
         """The labels' log-probabilities with no acoustic evidence (Variani et al. 2020)."""
         logits = self.model.join(torch.zeros_like(predictor), predictor)
         return logits[:, : self.rules.vocab_size].log_softmax(1)
-
-
-def _ask_scorers(batch: Batch, shortlist: Shortlist, heard: list[bool]) -> Bonuses:
-    """The gain and the promise of every label on the shortlist."""
-    slots = batch.arrays.due_slots[: len(heard)]
-    nodes = batch.arrays.hypotheses["node"][slots]
-    rows, columns = np.nonzero(shortlist.labels != NONE)
-    fusions = [batch.beams[slot // batch.slots].fusion for slot in slots.tolist()]
-    states = [batch.fused[node].states for node in nodes.tolist()]
-
-    questions = zip(rows.tolist(), shortlist.labels[rows, columns].tolist(), strict=True)
-    steps = [fusions[row].step(states[row], label, heard[row]) for row, label in questions]
-    bonuses = Bonuses(np.zeros(shortlist.labels.shape), np.zeros(shortlist.labels.shape))
-    bonuses.gains[rows, columns] = [step.gain for step in steps]
-    bonuses.promises[rows, columns] = [step.promise for step in steps]
-    return bonuses
-
-
-def _extend_fused(batch: Batch, heard: list[bool], ilm: Array) -> None:
-    """Note the scorers' states after each label that survived, for the node that the label is about to get.
-
-    `Batch.record_labels` numbers the new nodes in the order of `writers`, so appending keeps `fused` in step with them.
-    """
-    slots = batch.writers()
-    columns = [batch.arrays.hypotheses[name][slots].tolist() for name in ("node", "label", "choice")]
-    for slot, parent, label, choice in zip(slots.tolist(), *columns, strict=True):
-        fusion = batch.beams[slot // batch.slots].fusion
-        row, column = divmod(choice, ilm.shape[1])
-        batch.fused.append(fusion.extend(batch.fused[parent], label, heard[row], ilm.item(row, column)))

@@ -12,6 +12,7 @@ import numpy as np
 from numba import njit
 
 from asr.core.topology import FIRST_BLANK, LABEL, LABEL_AT_CAP
+from asr.decoding.ledger import Bonuses
 from asr.decoding.state import NONE, Arrays, Rules
 from asr.decoding.transfers import Array
 
@@ -35,13 +36,6 @@ class Shortlist(NamedTuple):
     duration_scores: Array  # [n, durations]
 
 
-class Bonuses(NamedTuple):
-    """What fusion says of each label in a shortlist, [n, K]."""
-
-    gains: Array  # added to the hypothesis's score
-    promises: Array  # its new promise
-
-
 class Pool(NamedTuple):
     """Room for one stream's candidates. The functions that fill it take and return how many it holds."""
 
@@ -62,7 +56,7 @@ def expand_merge_prune(arrays: Arrays, shortlist: Shortlist, bonuses: Bonuses, r
         count = _add_waiting(pool, arrays, stream)
         count = _add_blanks(pool, count, arrays, stream, shortlist, rules)
         count = _add_labels(pool, count, arrays, stream, shortlist, bonuses, rules)
-        _prune(pool, count, arrays, stream, rules)
+        _prune(pool, _recombine(pool, count), arrays, stream, rules)
 
 
 @njit(cache=True)
@@ -71,7 +65,7 @@ def step_without_fusion(arrays: Arrays, symbols: Array, durations: Array, rules:
     labels, label_scores = pick_labels(arrays, symbols, rules.vocab_size, min(rules.width, rules.vocab_size))
     shortlist = Shortlist(labels, label_scores, symbols[:, rules.vocab_size :].copy(), durations)
     nothing = np.zeros(labels.shape)
-    expand_merge_prune(arrays, shortlist, Bonuses(nothing, nothing), rules)
+    expand_merge_prune(arrays, shortlist, Bonuses(nothing, nothing, np.zeros(labels.shape, np.int64)), rules)
 
 
 @njit(cache=True)
@@ -111,6 +105,18 @@ def list_merging_labels(arrays: Arrays, merging: Array) -> None:
                 if other.parent_key == key:
                     merging[row, count] = other.label
                     count += 1
+
+
+@helper
+def drop_hopeless_labels(arrays: Arrays, shortlist: Shortlist, margin: float) -> None:
+    """Make a gap of each label that would leave its hypothesis more than `margin` behind the stream's best."""
+    for stream in arrays.streams:
+        least = arrays.hypotheses[stream.first_slot].score - margin
+        for row in range(stream.first_row, stream.end_row):
+            score = arrays.hypotheses[arrays.due_slots[row]].score
+            for column in range(shortlist.labels.shape[1]):
+                if score + shortlist.label_scores[row, column] < least:
+                    shortlist.labels[row, column] = NONE
 
 
 @njit(cache=True)
@@ -191,10 +197,46 @@ def _add_labels(
                 candidate.label_log_prob = label_score
                 candidate.choice = row * columns + column
                 candidate.promise = promise
+                future = bonuses.futures[row, column]
+                candidate.future = _extended_key(_extended_key(future, source.label), label) if future else 0
                 log_prob = label_score + shortlist.duration_scores[row, duration]
                 _move(candidate, rules.moves[move, duration], log_prob, gain)
                 count = _merge(pool.candidates, pool.table, count)
     return count
+
+
+@helper
+def _recombine(pool: Pool, count: int) -> int:
+    """Of candidates with the same future and frame, keep only the best. Returns the new count.
+
+    They differ only in words that the LM has forgotten, so the others would fill the beam and never win.
+    """
+    candidates = pool.candidates
+    table = pool.table
+    is_cleared = False
+    kept = 0
+    for index in range(count):
+        new = candidates[index]
+        place = kept
+        if new.future:
+            if not is_cleared:
+                table[:] = NONE
+                is_cleared = True
+            entry = (new.future + 7919 * new.frame) & (len(table) - 1)
+            while table[entry] != NONE and not _has_same_future(candidates[table[entry]], new):
+                entry = (entry + 1) & (len(table) - 1)
+            if table[entry] == NONE:
+                table[entry] = kept
+            place = table[entry]
+        if place != index and (place == kept or new.score > candidates[place].score):
+            candidates[place] = new
+        kept += place == kept
+    return kept
+
+
+@helper
+def _has_same_future(one: Record, other: Record) -> bool:
+    return one.future == other.future and one.frame == other.frame
 
 
 @helper

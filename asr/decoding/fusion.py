@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
 from asr.core.records import Scores
+from asr.decoding.transfers import Array
 
 # Scorers judge the model's SHORTLIST likeliest labels, apart from those that it all but rules out.
 SHORTLIST = 32
@@ -28,6 +29,24 @@ class Scorer(Protocol):
 
     def finish(self, state: Any) -> float:
         """What is gained if the sequence ends here."""
+
+
+class ArrayScorer(Scorer, Protocol):
+    """A scorer with no promises that can also answer for a whole beam at once, which is far quicker."""
+
+    takes_arrays: bool  # whether it can for this model
+    is_strict: bool  # whether search may recombine hypotheses, and pass over labels that are far behind
+
+    def pack(self, states: list[Any]) -> Array:
+        """States as an array of records."""
+
+    def unpack(self, states: Array) -> list[Any]: ...
+
+    def step_all(self, states: Array, labels: Array, heard: Array) -> tuple[Array, Array, Array]:
+        """`step` from each of n states, for each label [n, K] that is not negative.
+
+        Returns the gains, the next states, and the futures that `ledger.Bonuses` describes, each [n, K].
+        """
 
 
 class Step(NamedTuple):

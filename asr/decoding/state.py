@@ -17,6 +17,7 @@ from torch import Tensor
 
 from asr.core.records import Token
 from asr.decoding.fusion import Fused, Fusion
+from asr.decoding.ledger import open_ledger
 from asr.decoding.predictor_cache import Predictions, PredictorCache, concatenate
 from asr.decoding.transfers import Array
 
@@ -31,6 +32,7 @@ HYPOTHESIS = np.dtype(
         ("frame", "i8"),  # the next encoder frame that it reads
         ("key", "i8"),  # a hash of its labels
         ("parent_key", "i8"),  # a hash of all its labels but the last
+        ("future", "i8"),  # a hash of its LM's state and its last two labels, or 0 if it may not be recombined
         ("label", "i8"),  # its last label
         ("label_frame", "i8"),  # the frame on which that label was written
         ("label_log_prob", "f8"),
@@ -144,7 +146,8 @@ class Batch:
         self.nodes["parent"] = NONE
         self._node_count = len(given)
         self._root_tokens = [tokens for beam in beams for tokens in beam.tokens]
-        self.fused = [fused for beam in beams for fused in beam.fused]  # by node; it grows only if the batch `fuses`
+        # It has an entry for each root. It grows with the tree only if the batch `fuses`.
+        self.ledger = open_ledger([beam.fusion for beam in beams], [fused for beam in beams for fused in beam.fused])
         self._writers = np.empty(len(hypotheses), np.int64)
         self._extensions = np.empty(len(hypotheses), np.int64)
 
@@ -177,7 +180,7 @@ class Batch:
         hypotheses = self.arrays.hypotheses.take(live)
         leaves = hypotheses["node"].copy()
         tokens, roots = self._tokens(leaves)
-        fused = [self.fused[node] for node in (leaves.tolist() if self.fuses else roots)]
+        fused = self.ledger.at(leaves.tolist() if self.fuses else roots)
         sizes = streams["size"].tolist()
         parts = [part.split(sizes) for part in self.cache.take(self._predictions[live])]
 

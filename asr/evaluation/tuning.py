@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from asr.core.errors import InputError
 from asr.core.ranks import rank_and_count
+from asr.core.records import Utterance
 from asr.inference import Recognizer
 
 log = logging.getLogger(__name__)
@@ -17,7 +18,7 @@ CANDIDATES = {
     "lm_weight": (0.0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.5),
     "hotword_weight": (0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0),
     "ilm_weight": (0.0, 0.1, 0.2, 0.3, 0.45, 0.6),
-    "length_bonus": (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0),
+    "length_bonus": (-2.0, -1.0, -0.5, -0.25, 0.0, 0.25, 0.5, 1.0, 2.0),
 }
 
 
@@ -44,6 +45,13 @@ def tune(recognizer: Recognizer, error_rate: Callable[[Recognizer], float], give
         best = descend(try_weights, start, CANDIDATES)
     _report(f"chose {as_overrides(best)}")
     return best
+
+
+def spread(utterances: Sequence[Utterance], size: int | None) -> Sequence[Utterance]:
+    """So many utterances at even steps, and thus from all speakers. None takes all."""
+    if size is None or size >= len(utterances):
+        return utterances
+    return [utterances[index * len(utterances) // size] for index in range(size)]
 
 
 def _report(message: str) -> None:

@@ -57,6 +57,7 @@ class FusionSettings:
 
     lm: str | None
     lm_weight: float
+    lm_strict: bool
     ilm_weight: float
     hotwords: str | None
     hotword_weight: float
@@ -68,13 +69,16 @@ class FusionSettings:
             value = getattr(self, key)
             if not (isinstance(value, int | float) and math.isfinite(value)):
                 raise InputError(f"decoder.{key} must be a finite number, got {value}")
+        if self.lm_strict and not self.lm:
+            raise InputError("decoder=lm_beam and decoder.lm_strict need an LM; add decoder.lm=FILE")
 
     def build(self, tokenizer: Tokenizer, earlier: Fusion | None = None) -> Fusion:
         """Files are read, unless their scorers are in `earlier`, a fusion of the same files with other weights."""
         loaded = {name: scorer for name, (scorer, _) in earlier.scorers.items()} if earlier else {}
         scorers: dict[str, tuple[Scorer, float]] = {}
         if self.lm and self.lm_weight:
-            scorers["lm"] = loaded.get("lm") or load_scorer(Path(self.lm), tokenizer), self.lm_weight
+            lm = loaded.get("lm") or load_scorer(Path(self.lm), tokenizer, self.lm_strict)
+            scorers["lm"] = lm, self.lm_weight
         if self.hotwords:
             hotwords = loaded.get("hotwords") or _load_hotwords(Path(self.hotwords), tokenizer)
             scorers["hotwords"] = hotwords, self.hotword_weight

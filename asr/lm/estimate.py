@@ -16,11 +16,10 @@ from asr.core.errors import InputError
 from asr.core.files import read_text
 from asr.core.ownership import Input, Origin, OutputFile
 from asr.lm.arpa import Section, is_our_arpa, write_arpa
-from asr.lm.ngram import BEGIN, END, MAX_NGRAMS, UNKNOWN
-from asr.lm.spelling import spell
+from asr.lm.spelling import BEGIN, END, UNKNOWN, spell
 from asr.text.tokenizer import Tokenizer
 
-MAX_ORDER, MAX_BYTES = 10, 50_000_000
+MAX_ORDER, MAX_BYTES, MAX_NGRAMS = 10, 50_000_000, 30_000_000
 USUAL_DISCOUNTS = 0.5, 1.0, 1.5  # for text too small or too regular to estimate them from
 LINES_AT_ONCE = 10_000
 BEGIN_INDEX, END_INDEX = 0, 1  # in the vocabulary

@@ -1,97 +1,103 @@
-"""A back-off n-gram model from an ARPA file, over words or over the recogniser's own pieces."""
+"""A back-off n-gram model from an ARPA file, over words or over the recogniser's own pieces.
 
-import gzip
-import math
-import re
-import zlib
-from collections.abc import Iterable
+A large file is converted once, into the user's cache folder. Its tables are then mapped into memory, so they load at
+once and all processes on a machine share them.
+"""
+
+import hashlib
+import logging
+import os
+import shutil
+from functools import cached_property
 from pathlib import Path
 
-from asr.core.errors import InputError
+import numpy as np
+from filelock import FileLock
 
-BEGIN, END, UNKNOWN = "<s>", "</s>", "<unk>"
-MAX_NGRAMS = 30_000_000  # about 5 GB
-UNLISTED = -16.0  # nats, for an unknown unit in a file that gives none
-CELL = re.compile(r"[^ \t\r\n]+")  # any other space, such as a no-break one, is part of a word
-SECTION = re.compile(r"\\(\d{1,2})-grams:")
-COUNT = re.compile(r"\s*ngram\s+\d+\s*=\s*(\d{1,18})")
-LOG10_OF_ZERO = -99  # as ARPA files write it
-NATS_PER_DECADE = math.log(10)
+from asr.core.files import atomic
+from asr.lm.tables import BEGIN_UNIT, EMPTY, FIRST_UNIGRAM, MARKS, UNKNOWN_UNIT, Tables, score
 
-History = tuple[str, ...]
+log = logging.getLogger(__name__)
+
+CACHED_FROM_BYTES = 4_000_000  # a smaller file is read in a fraction of a second
+LAYOUT = 1  # of a converted LM; raise it when `Tables` changes
+UNITS_FILE = "units.txt"
 
 
 class NGram:
-    """Scores are natural logarithms."""
+    """Scores are natural logarithms. A history is a row of `tables`."""
 
     def __init__(self, path: Path) -> None:
-        self.log_probs: dict[str, float] = {}  # by the n-gram's units, joined with spaces
-        self.backoffs: dict[str, float] = {}
-        self.vocabulary: list[str] = []
-        self.order = 0
-        try:
-            with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as lines:
-                self._read(lines, path)
-        except (UnicodeDecodeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{path} is not an ARPA file in UTF-8: {error}") from None
-        self.log_probs.setdefault(UNKNOWN, self.log_probs.get(UNKNOWN.upper(), UNLISTED))
-        self.start: History = (BEGIN,)[: self.order - 1]
+        is_large = path.stat().st_size >= CACHED_FROM_BYTES
+        self.spellings, self.tables = _through_cache(path) if is_large else _convert(path)
+        for column in self.tables:
+            column.flags.writeable = False  # as mapped ones are, so that kernels are compiled only once
+        has_histories = len(self.tables.backoff) > FIRST_UNIGRAM
+        self.start = FIRST_UNIGRAM + BEGIN_UNIT if has_histories else EMPTY
+
+    @property
+    def vocabulary(self) -> list[str]:
+        """The units apart from marks such as <s>, sorted."""
+        return self.spellings.split("\n")[len(MARKS) : -1]
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {unit: number for number, unit in enumerate([*MARKS, *self.vocabulary])}
 
     def knows(self, unit: str) -> bool:
-        return unit in self.log_probs
+        return unit in self._numbers
 
-    def score(self, history: History, unit: str) -> tuple[float, History]:
+    def score(self, history: int, unit: str) -> tuple[float, int]:
         """The log-probability of `unit` after `history`, and as much of the new history as can still matter."""
-        ngram = (*history, unit if self.knows(unit) else UNKNOWN)
-        backoff = 0.0
-        while (log_prob := self.log_probs.get(" ".join(ngram))) is None:
-            backoff += self.backoffs.get(" ".join(ngram[:-1]), 0.0)
-            ngram = ngram[1:]
-        return backoff + log_prob, ngram[1:] if len(ngram) == self.order else ngram
+        return score(self.tables, history, self._numbers.get(unit, UNKNOWN_UNIT))
 
-    def lift(self, history: History, unit: str) -> tuple[float, History]:
-        """As `score`, less the log-probability that `unit` has with no history."""
-        log_prob, history = self.score(history, unit)
-        return log_prob - self.log_probs[unit if self.knows(unit) else UNKNOWN], history
 
-    def _read(self, lines: Iterable[str], path: Path) -> None:
-        announced = 0  # the header's count of n-grams
-        length = 0  # of the n-grams in the present section; 0 in the header
-        for number, line in enumerate(lines, 1):
-            cells = line.split() if line.isascii() else CELL.findall(line)
-            if not cells:
-                continue
-            if cells[0] == "\\end\\":
-                break
-            if section := cells[0][0] == "\\" and SECTION.match(cells[0]):
-                length = self.order = int(section[1])
-            elif length:
-                if not self._add(cells, length):
-                    raise InputError(f"{path}, line {number}: not a log-probability and a {length}-gram")
-                if len(self.log_probs) > announced:
-                    raise InputError(f"{path} is damaged: it holds more n-grams than the {announced:,} it announces")
-            elif count := COUNT.match(line):
-                announced += int(count[1])
-                if announced > MAX_NGRAMS:
-                    raise InputError(f"{path} passes the limit of {MAX_NGRAMS:,} n-grams; prune it")
-        if not self.vocabulary:
-            raise InputError(f"{path} is not an ARPA file; `asr lm` builds one from text")
-        if len(self.log_probs) != announced:
-            raise InputError(f"{path} is damaged: it announces {announced:,} n-grams and holds {len(self.log_probs):,}")
+def _convert(path: Path) -> tuple[str, Tables]:
+    """All units by number, each with a newline after it, and the tables."""
+    from asr.lm.reading import read_arpa  # it loads Arrow, which a converted LM does not need
 
-    def _add(self, cells: list[str], length: int) -> bool:
-        """Store a line that holds a log-probability, `length` units and perhaps a back-off. False if it does not."""
-        try:
-            log_prob = max(float(cells[0]), LOG10_OF_ZERO)
-            backoff = max(float(cells[-1]), LOG10_OF_ZERO) if len(cells) == length + 2 else 0.0
-        except ValueError:
-            return False
-        if not (length < len(cells) <= length + 2 and math.isfinite(log_prob + backoff)):
-            return False
-        key = " ".join(cells[1 : length + 1])
-        self.log_probs[key] = log_prob * NATS_PER_DECADE
-        if backoff:
-            self.backoffs[key] = backoff * NATS_PER_DECADE
-        if length == 1 and key.lower() not in (BEGIN, END, UNKNOWN):
-            self.vocabulary.append(key)
-        return True
+    units, tables = read_arpa(path)
+    return "\n".join([*units, ""]), tables
+
+
+def _through_cache(path: Path) -> tuple[str, Tables]:
+    """Each ARPA file has a folder in the cache, with one entry that is named after the file's size and times."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "asr-transducer/lm"
+    folder = cache / hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
+    status = path.stat()
+    entry = folder / f"{LAYOUT}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+    if mapped := _map(entry):
+        return mapped
+
+    converted = None
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):  # of several processes, one converts and the others wait
+            if mapped := _map(entry):
+                return mapped
+            log.info("converting %s, once, into %s", path, folder)
+            converted = _convert(path)
+            shutil.rmtree(folder, ignore_errors=True)
+            _store(entry, *converted)
+    except OSError as error:
+        converted = converted or _convert(path)
+        log.warning("%s will be converted again at each start (%s); set XDG_CACHE_HOME to another folder", path, error)
+    return _map(entry) or converted
+
+
+def _store(entry: Path, spellings: str, tables: Tables) -> None:
+    with atomic(entry) as scratch:
+        scratch.mkdir()
+        (scratch / UNITS_FILE).write_bytes(spellings.encode())
+        for name, column in tables._asdict().items():
+            np.save(scratch / f"{name}.npy", column)
+
+
+def _map(entry: Path) -> tuple[str, Tables] | None:
+    """None if the entry is absent, or if a file of it is missing or cut short."""
+    try:
+        spellings = (entry / UNITS_FILE).read_bytes().decode()
+        tables = Tables(*(np.asarray(np.load(entry / f"{name}.npy", mmap_mode="r")) for name in Tables._fields))
+    except (OSError, ValueError, EOFError):
+        return None
+    return (spellings, tables) if spellings.count("\n") == tables.successors[EMPTY + 1] - FIRST_UNIGRAM else None

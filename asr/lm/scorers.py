@@ -6,68 +6,24 @@ twice how common each word is, which the recogniser has learnt too. So a word ea
 
 A word earns nothing if that sum is negative, if the LM does not know the word, or if the model did not hear its start.
 So saying nothing never gains from an LM, and an unknown word costs only what a known one would have earned.
+
+That rule is safe for any model and LM. A model that misspells gains more from the *strict* rule, under which a word can
+lose: it gets ``log P(word | history) - log P(word) / 2`` and a bonus for each letter, which about cancel on average. An
+unknown word gets a penalty in their place. `words.py` has the constants.
 """
 
 from pathlib import Path
 from typing import NamedTuple
 
 from asr.core.errors import InputError
-from asr.lm.ngram import History, NGram
-from asr.lm.spelling import Speller
-from asr.text.tokenizer import WORD_START, Tokenizer, case_fitting
-
-PER_CHARACTER = 0.25  # nats; the space before a word counts too
-
-
-class WordState(NamedTuple):
-    history: History  # the words before this one
-    word: str = ""  # so far
-    heard: bool = False  # whether its first letter was
-    pending: bytes = b""  # of a character
-
-
-class WordScorer:
-    """For an LM over words. While a word can still become a known one, its characters are paid in advance."""
-
-    def __init__(self, model: NGram, tokenizer: Tokenizer) -> None:
-        alphabet = "".join(set("".join(model.vocabulary)))
-        self.model = model
-        self.start = WordState(model.start)
-        self.speller = Speller(tokenizer, case_fitting(alphabet), alphabet)
-        if not any(map(self.speller.can_write, alphabet)):
-            raise InputError("the LM's words share no letter with the model's vocabulary")
-        self.prefixes = {word[:end] for word in model.vocabulary for end in range(1, len(word) + 1)}
-
-    def step(self, state: WordState, label: int, heard: bool) -> tuple[float, WordState]:
-        text, pending = self.speller.read(state.pending, label)
-        gain = -self._advance(state)
-        for index, letters in enumerate(text.split(" ")):
-            if index and state.word:  # a space has ended it
-                earned, state = self._end_word(state)
-                gain += earned
-            if letters:
-                state = WordState(state.history, state.word + letters, state.heard if state.word else heard)
-        return gain + self._advance(state), WordState(state.history, state.word, state.heard, pending)
-
-    def promise(self, state: WordState) -> float:
-        return 0.0
-
-    def finish(self, state: WordState) -> float:
-        return self._end_word(state)[0] - self._advance(state)
-
-    def _advance(self, state: WordState) -> float:
-        return PER_CHARACTER * (len(state.word) + 1) if state.heard and state.word in self.prefixes else 0.0
-
-    def _end_word(self, state: WordState) -> tuple[float, WordState]:
-        """What the word earns in all, and the state before the next one."""
-        lift, history = self.model.lift(state.history, state.word)
-        can_earn = state.heard and self.model.knows(state.word)
-        earned = max(lift + PER_CHARACTER * (len(state.word) + 1), 0.0) if can_earn else 0.0
-        return earned, WordState(history)
+from asr.lm.ngram import NGram
+from asr.lm.tables import EMPTY
+from asr.lm.words import PER_CHARACTER, WordScorer, strict_gain, unknown_gain
+from asr.text.tokenizer import WORD_START, Tokenizer
 
 
 class PieceState(NamedTuple):
-    history: History
+    history: int
     total: float = 0.0  # of the word in progress; it may be negative
     heard: bool | None = None  # whether its first letter was, or None before that letter
 
@@ -77,9 +33,13 @@ class PieceState(NamedTuple):
 
 
 class PieceScorer:
-    """For an LM over the model's own pieces. After each piece, the word so far has been paid as if it were whole."""
+    """For an LM over the model's own pieces. After each piece, the word so far has been paid as if it were whole.
 
-    def __init__(self, model: NGram, tokenizer: Tokenizer) -> None:
+    The strict rule scores each piece as it would a word.
+    """
+
+    def __init__(self, model: NGram, tokenizer: Tokenizer, strict: bool) -> None:
+        self.is_strict = strict
         self.model = model
         self.tokenizer = tokenizer
         self.start = PieceState(model.start)
@@ -92,8 +52,16 @@ class PieceScorer:
         elif not (tokenizer.is_spoken[label] or self.model.knows(piece)):
             return 0.0, state  # punctuation, which this LM's text did not have
 
-        lift, history = self.model.lift(state.history, piece)
+        log_prob, history = self.model.score(state.history, piece)
+        unigram_log_prob, _ = self.model.score(EMPTY, piece)
         characters = 1 if label in tokenizer.byte_labels else len(piece)
+        if self.is_strict:
+            letters = characters - piece.count(WORD_START)
+            is_known = self.model.knows(piece)
+            gain = strict_gain(log_prob, unigram_log_prob, letters) if is_known else unknown_gain(letters)
+            return gain, PieceState(history)
+
+        lift = log_prob - unigram_log_prob
         total = state.total + lift + (PER_CHARACTER * characters if self.model.knows(piece) else 0.0)
         is_first_letter = state.heard is None and tokenizer.is_spoken[label]
         after = PieceState(history, total, heard if is_first_letter else state.heard)
@@ -106,11 +74,11 @@ class PieceScorer:
         return 0.0
 
 
-def load_scorer(path: Path, tokenizer: Tokenizer) -> PieceScorer | WordScorer:
+def load_scorer(path: Path, tokenizer: Tokenizer, strict: bool = False) -> PieceScorer | WordScorer:
     """The scorer for an ARPA file, by whether its units are words or pieces."""
     model = NGram(path)
     if not any(unit.startswith(WORD_START) for unit in model.vocabulary):
-        return WordScorer(model, tokenizer)
+        return WordScorer(model, tokenizer, strict)
     if foreign := set(model.vocabulary) - set(tokenizer.pieces):
         raise InputError(f"{path} is over the pieces of another tokenizer: this model has no '{min(foreign)}'")
-    return PieceScorer(model, tokenizer)
+    return PieceScorer(model, tokenizer, strict)

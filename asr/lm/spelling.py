@@ -6,6 +6,8 @@ from collections.abc import Callable, Container
 
 from asr.text.tokenizer import WORD_START, Tokenizer
 
+BEGIN, END, UNKNOWN = "<s>", "</s>", "<unk>"  # as an LM writes them
+
 
 def spell(text: str, fit_case: Callable[[str], str], kept: Container[str]) -> str:
     """`text` with a space for each word boundary, and for each punctuation mark that is not `kept`."""

@@ -11,19 +11,21 @@ usage: run.sh CORPUS WORK [OPTIONS] [KEY=VALUE...]
   KEY=VALUE          settings for `asr train`, such as trainer.devices=8
 
   --experiment NAME  default: the RNN-T preset for the most training data in CORPUS
-  --download SPLITS  fetch these comma-separated splits from OpenSLR first
+  --download SPLITS  fetch these comma-separated splits from OpenSLR first, and LibriSpeech's LM unless there is one
+  --lm FILE          an ARPA file to decode with; default: 3-gram.arpa.gz or 3-gram.pruned.1e-7.arpa.gz in CORPUS
   --stage N          start at stage N: 1 prepare, 2 train, 3 decode, 4 export, 5 print the table
   --stop-stage N     stop after stage N
 EOF
 }
 
-stage=1 stop_stage=5 experiment="" folders=() overrides=() download=()
+stage=1 stop_stage=5 experiment="" lm="" folders=() overrides=() download=()
 while (($#)); do
   case $1 in
     -h | --help) usage && exit 0 ;;
     --stage) stage=${2:?--stage needs a number} && shift ;;
     --stop-stage) stop_stage=${2:?--stop-stage needs a number} && shift ;;
     --experiment) experiment=${2:?--experiment needs a name} && shift ;;
+    --lm) lm=${2:?--lm needs a file} && shift ;;
     --download) download=(--download "${2:?--download needs splits}") && shift ;;
     -*) echo "run.sh: unknown option $1" >&2 && exit 2 ;;
     experiment=*) experiment=${1#*=} ;;
@@ -40,8 +42,20 @@ PATH=$PATH:$(cd "$(dirname "$0")/../.." && pwd)/.venv/bin
 begins() { ((stage <= $1 && $1 <= stop_stage)) && echo "== stage $1: $2" >&2; }
 has() { [[ -f $data/$1.cuts.jsonl.gz ]]; }
 
+if [[ -n $lm && ! -f $lm ]]; then echo "run.sh: the LM $lm is not a file" >&2 && exit 2; fi
+for name in 3-gram.arpa.gz 3-gram.pruned.1e-7.arpa.gz; do
+  if [[ -z $lm && -f $corpus/$name ]]; then lm=$corpus/$name; fi
+done
+
 if begins 1 prepare; then
   asr prepare librispeech "$corpus" "$data" ${download[@]+"${download[@]}"}
+  if [[ -z $lm ]] && ((${#download[@]})); then
+    lm=$corpus/3-gram.arpa.gz
+    if ! curl --fail --location --continue-at - --output "$lm.partial" https://www.openslr.org/resources/11/3-gram.arpa.gz; then
+      echo "run.sh: cannot download $lm from OpenSLR; run this again to continue, or give --lm FILE" >&2 && exit 1
+    fi
+    mv "$lm.partial" "$lm"
+  fi
 fi
 
 if [[ -z $experiment ]]; then
@@ -57,10 +71,19 @@ fi
 
 if begins 3 decode; then
   table=""
-  for decoder in greedy modified_beam; do
-    rows=$(asr decode "$out/run/model" "$data" --splits test-clean,test-other --out "$out/results/$decoder" "decoder=$decoder")
+  decode() {
+    local decoder=$1 rows
+    shift
+    rows=$(asr decode "$out/run/model" "$data" --splits test-clean,test-other --out "$out/results/$decoder" "decoder=$decoder" "$@")
     table+="$experiment, $decoder"$'\n\n'"$rows"$'\n\n'
-  done
+  }
+  decode greedy
+  decode modified_beam
+  if [[ -n $lm ]]; then
+    decode lm_beam "decoder.lm=$lm" --tune dev-clean --tune-size 500
+  else
+    echo "run.sh: no LM to decode with; give --lm FILE, or --download to fetch LibriSpeech's" >&2
+  fi
   printf %s "$table" >"$out/results/table.md"
 fi
 

@@ -47,10 +47,10 @@ def hotwords(*phrases, weight=1.5):
     return Fusion({"hotwords": (Hotwords(phrases, TOKENIZER), weight)})
 
 
-def lm(folder, sentences):
+def lm(folder, sentences, strict=False, weight=0.2):
     (folder / "text.txt").write_text("\n".join(sentences))
     build_arpa(folder / "text.txt", folder / "lm.arpa", 2, None)
-    return Fusion({"lm": (load_scorer(folder / "lm.arpa", TOKENIZER), 0.2)})
+    return Fusion({"lm": (load_scorer(folder / "lm.arpa", TOKENIZER, strict), weight)})
 
 
 @pytest.mark.slow
@@ -67,6 +67,23 @@ def test_an_lm_and_a_hotword_each_settle_a_doubt(tmp_path, kind):
     assert text(kind(PlantedModel(), 4), speech) == "abc ef"
     for fusion in (lm(tmp_path, ["abd ef", "fed"] * 9), hotwords("abd")):
         assert text(kind(PlantedModel(), 4, fusion=fusion), speech) == "abd ef"
+
+
+@every_beam_search
+def test_a_strict_lm_mends_a_spelling_but_lets_a_clear_new_word_and_silence_be(tmp_path, kind):
+    def search(strict):
+        return kind(PlantedModel(), 4, fusion=lm(tmp_path, ["abd ef", "fed"] * 9, strict, weight=0.45))
+
+    misspelt = frames(*" ab", {"c": 0.97, "d": 0.03}, *" ef")
+    assert [text(search(strict), misspelt) for strict in (False, True)] == ["abc ef", "abd ef"]
+    assert text(search(strict=True), frames(*" cab ef")) == "cab ef"
+    assert text(search(strict=True), frames(*BLANK * 8, others=0.002)) == ""
+
+
+def test_a_strict_lm_keeps_only_the_best_of_hypotheses_that_differ_in_forgotten_words(tmp_path):
+    search = BeamSearch(PlantedModel(), 2, fusion=lm(tmp_path, ["a ef c", "b ef d"], strict=True))
+    speech = frames(" ", {"a": 0.55, "b": 0.45}, *" ef ", {"c": 0.9, "d": 0.1})
+    assert [TOKENIZER.text(result.tokens) for result in search.decode([speech])[0]] == ["a ef c", "a ef d"]
 
 
 @pytest.mark.parametrize(("kind", "momentum"), [(BeamSearch, 0), (BeamSearch, 9), (CtcBeamSearch, 0)])
@@ -88,7 +105,9 @@ def test_a_match_in_progress_stays_in_a_beam_that_likelier_hypotheses_fill(kind)
     assert text(kind(PlantedModel(), 2, fusion=hotwords("dea")), frames(" ", *doubts)) == "dea"
 
 
-@pytest.mark.parametrize("decoder", [path.stem for path in config_dir().glob("decoder/*") if path.stem != "base"])
+@pytest.mark.parametrize(
+    "decoder", [path.stem for path in config_dir().glob("decoder/*") if path.stem not in ("base", "lm_beam")]
+)
 def test_every_search_keeps_to_a_language_and_drops_no_speech_for_it(decoder):
     settings = plain(compose("decode", [f"decoder={decoder}"]).decoder)
     settings |= {"max_symbols": 1} if "max_symbols" in settings else {}

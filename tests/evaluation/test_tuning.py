@@ -38,9 +38,10 @@ def test_tuning_mends_a_bad_setting_and_encodes_each_clip_once(tmp_path, data, a
         return json.loads((tmp_path / "out/results.json").read_text())["splits"]["test-other"], clips, printed
 
     with patch.dict("asr.evaluation.tuning.CANDIDATES", length_bonus=(-90.0, 0.0)):
-        tuned, clips, printed = decode("--tune", "dev-clean")
-    assert tuned["tuned"] == {"split": "dev-clean", "weights": {"length_bonus": 0.0}}
+        tuned, clips, printed = decode("--tune", "dev-clean", "--tune-size", "4")
+    assert tuned["tuned"] == {"split": "dev-clean", "size": 4, "weights": {"length_bonus": 0.0}}
     assert tuned["decoder"]["lm_weight"] == 0.2 and "100.00 % with decoder.length_bonus=-90" in printed
-    assert clips == 7 + 5
+    assert clips == 4 + 5
     assert "add decoder=modified_beam" in asr_command(*command, "--tune", "dev-clean", status=1).err
+    assert "goes with --tune" in asr_command(*command, "--tune-size", "4", status=1).err
     assert "dev-other" in asr_command(*command, *settings, "--tune", "dev-other", status=1).err

@@ -3,6 +3,7 @@ import math
 import random
 import re
 import tracemalloc
+from itertools import product
 
 import arpa
 import numpy as np
@@ -20,6 +21,7 @@ from asr.lm.estimate import build_arpa
 from asr.lm.hotwords import Hotwords, read_hotwords
 from asr.lm.ngram import NGram
 from asr.lm.scorers import load_scorer
+from asr.lm.tables import EMPTY
 from asr.text.tokenizer import Tokenizer
 
 RNG = random.Random(0)
@@ -133,7 +135,7 @@ def test_a_built_lm_sums_to_one_and_reads_as_the_arpa_package_reads_it(tmp_path,
 
 def test_lower_orders_count_contexts_and_not_occurrences(tmp_path):
     model = NGram(built(tmp_path, 2, sentences=["san francisco"] * 9 + ["a cat", "my cat", "his cat"]))
-    assert model.score((), "cat") > model.score((), "francisco")
+    assert model.score(EMPTY, "cat") > model.score(EMPTY, "francisco")
 
 
 def earned(arpa_model, words, over_words):
@@ -162,6 +164,58 @@ def test_a_word_earns_what_its_context_adds_and_never_loses(tmp_path, text):
     for scorer in (load_scorer(path, TOKENIZER), load_scorer(tmp_path / "upper.arpa.gz", TOKENIZER)):
         assert 0 < whole(scorer, text) == pytest.approx(earned(theirs, words, over_words=True))
         assert whole(scorer, text, heard=False) == pytest.approx(0) == whole(scorer, "")
+
+
+def strictly_earned(arpa_model, units):
+    history, total = ["<s>"], 0.0
+    for unit in units:
+        is_known = unit in arpa_model.vocabulary()
+        history.append(unit if is_known else "<unk>")
+        letters = len(unit.replace("\u2581", ""))
+        log_prob = (arpa_model.log_p(tuple(history[-3:])) - arpa_model.log_p(history[-1]) / 2) * math.log(10)
+        total += max(log_prob + 0.85 * letters if is_known else -math.inf, -5 - 0.5 * letters)
+    return total
+
+
+@pytest.mark.parametrize("over_pieces", [False, True])
+def test_by_the_strict_rule_a_word_can_lose_whether_it_was_heard_or_not(tmp_path, over_pieces):
+    (theirs,) = arpa.loadf(path := built(tmp_path, 3, TOKENIZER if over_pieces else None), encoding="utf-8")
+    scorer = load_scorer(path, TOKENIZER, strict=True)
+    for text in ("ab bab it's ba", "a abababab caf ab", "b b b b ba café"):
+        units = [TOKENIZER.pieces[label] for label in TOKENIZER.encode([text])[0]] if over_pieces else text.split()
+        assert whole(scorer, text, heard=False) == pytest.approx(strictly_earned(theirs, units), abs=1e-4)
+
+
+def test_an_unfinished_word_is_scored_as_all_that_it_can_become(tmp_path):
+    """The exact sum is the least. A listed word counts again at each of the two back-offs, which is the most."""
+    (theirs,) = arpa.loadf(path := built(tmp_path, 3), encoding="utf-8")
+    scorer = load_scorer(path, TOKENIZER, strict=True)
+    for before, start in product(["a ab", "café it's", "b bab"], ["a", "ab", "abb", "b", "ba", "c", "it"]):
+        state, total = scorer.start, 0.0
+        for label in TOKENIZER.encode([f"{before} {start}"])[0]:
+            gain, state = scorer.step(state, label, True)
+            total += gain
+        words = [word for word in WORDS if word.startswith(start)]
+        exact = sum(theirs.p(f"{before} {word}") for word in words)
+        advance = total - whole(scorer, before) - 0.85 * len(start) + math.log(sum(map(theirs.p, words))) / 2
+        assert 0.999 < math.exp(advance) / exact < 3
+
+
+@every_topology
+def test_an_lm_that_answers_for_a_whole_beam_agrees_with_one_label_at_a_time(tmp_path, topology):
+    scorer, frames = load_scorer(built(tmp_path, 3), TOKENIZER), torch.randn(2, 24, 8)
+    fusion = Fusion({"lm": (scorer, 3.0)}, ilm_weight=0.3 * topology.hat, length_bonus=0.4)
+    search = BeamSearch(RandomModel(topology, TOKENIZER.size), 5, 2, fusion)
+    streams = [search.start(), search.start()]
+    for chunks in frames.split(5, 1):
+        search.advance(streams, list(chunks))
+    assert scorer.takes_arrays
+    scorer.takes_arrays = False
+    for stream, expected in zip(streams, search.decode(list(frames)), strict=True):
+        results = by_labels(search.results(stream))
+        assert list(results) == list(by_labels(expected)) and any(result.scores.lm for result in expected)
+        for labels, result in by_labels(expected).items():
+            assert results[labels].scores == pytest.approx(result.scores, abs=1e-4)
 
 
 def test_an_lm_over_pieces_pays_by_the_word_too_and_passes_over_punctuation_that_it_lacks(tmp_path):
@@ -208,9 +262,10 @@ def test_a_bad_lm_is_named(tmp_path, change, message):
 
 def test_a_no_break_space_is_part_of_an_arpa_word(tmp_path):
     path = built(tmp_path, 2)
-    expected = NGram(path).score(("a",), "bab")[0]
+    model = NGram(path)
+    expected = model.score(model.start, "bab")[0]
     path.write_text(path.read_text("utf-8").replace("bab", "10\u00a0000"), "utf-8")
-    assert NGram(path).score(("a",), "10\u00a0000")[0] == expected
+    assert NGram(path).score(model.start, "10\u00a0000")[0] == expected
 
 
 def test_sentence_marks_in_the_text_are_not_words(tmp_path):
@@ -293,4 +348,5 @@ def test_hotwords_reach_the_search_from_a_file_and_from_python(tmp_path, trained
     assert "add decoder=modified_beam" in command("Mi\n", status=1)
     assert "list.txt: the model cannot write the 'l' of the hotword 'la'" in command("la\n", "decoder=beam", status=1)
     assert "line 2: a phrase takes no weight" in command("do\nmi :2.5\n", "decoder=beam", status=1)
+    assert "add decoder.lm=FILE" in command("do", "decoder=lm_beam", status=1)
     assert "HAT" in command("do", "decoder=beam", "decoder.ilm_weight=0.1", status=1)
