@@ -189,7 +189,11 @@ class _Builder:
             log.warning("%s: skipped %d n-grams whose history or word it does not list", self.path, self._skipped)
         if self._length < self.order:  # the longer ones were announced as none
             self._end_histories(self._histories.start)
-        return Tables(*(column[: self._histories.stop] for column in self.tables[:-1]), self.tables.successors)
+        tables = self.tables
+        rows = slice(self._histories.stop)
+        return tables._replace(
+            unit=tables.unit[rows], log_prob=tables.log_prob[rows], cumulative=tables.cumulative[rows]
+        )
 
     def _end_histories(self, rows: int) -> None:
         """No row after the first `rows` is a history."""
@@ -221,8 +225,8 @@ class _Builder:
         self._spellings = pa.array(marks + words, pa.large_string())
 
         order = [places.get(unit, len(written)) for unit in marks + words]
-        log_prob = np.concatenate([*(entries.log_prob for entries in blocks), np.float32([UNLISTED])])
-        backoff = np.concatenate([*(entries.backoff for entries in blocks), np.float32([0])])
+        log_prob = np.concatenate([*(entries.log_prob for entries in blocks), np.full(1, UNLISTED, np.float32)])
+        backoff = np.concatenate([*(entries.backoff for entries in blocks), np.zeros(1, np.float32)])
         self._store(FIRST_UNIGRAM, np.arange(len(order), dtype=np.int32), log_prob[order], backoff[order])
         return np.zeros(len(order), np.int32)
 
