@@ -57,12 +57,12 @@ class FusionSettings:
 
     lm: str | None
     lm_weight: float
-    lm_strict: bool
     ilm_weight: float
     hotwords: str | None
     hotword_weight: float
     blank_penalty: float
     length_bonus: float
+    lm_strict: bool = False  # earlier runs stored their settings without it
 
     def __post_init__(self) -> None:
         for key in (field.name for field in fields(self) if field.type is float):
@@ -103,7 +103,8 @@ def build_search(
     arguments = dict(decoder)
     if "lm" not in arguments:
         return instantiate(arguments, _partial_=True)(model=model), None
-    settings = FusionSettings(**{field.name: arguments.pop(field.name) for field in fields(FusionSettings)})
+    keys = [field.name for field in fields(FusionSettings) if field.name in arguments]
+    settings = FusionSettings(**{key: arguments.pop(key) for key in keys})
     fusion = settings.build(tokenizer, earlier)
     return instantiate(arguments, _partial_=True)(model=model, fusion=fusion), fusion
 
