@@ -17,7 +17,7 @@ from asr.core.ranks import from_all_ranks, rank_and_count
 from asr.core.records import Transcript, Utterance
 from asr.data.corpus import Corpus
 from asr.evaluation.provenance import Version, open_one_version, overlap_with_training
-from asr.evaluation.tuning import Weights, as_overrides, tune
+from asr.evaluation.tuning import Weights, as_overrides, spread, tune
 from asr.inference.formats import as_record
 from asr.inference.recognizer import Recognizer
 from asr.scoring import Score, score
@@ -45,6 +45,7 @@ class Evaluation:
     times: Path | None
     replace: bool = False
     tune: str | None = None  # the split on which the fusion weights are chosen first
+    tune_size: int | None = None  # how many of its utterances are used; None is all
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def evaluate(rank: int, job: Evaluation) -> dict[str, Any]:
     recognizer, version = open_one_version(job.model, job.overrides, f"cuda:{rank}" if on_gpus else job.device)
     tuned_weights = None
     if job.tune:
-        tuned_weights = _tuned_weights(recognizer, corpus.read(job.tune), job)
+        tuned_weights = _tuned_weights(recognizer, spread(corpus.read(job.tune), job.tune_size), job)
         recognizer = recognizer.with_weights(tuned_weights)
     all_decoded = [_decode(recognizer, corpus, split, utterances) for split, utterances in splits.items()]
     if global_rank > 0:
@@ -172,7 +173,7 @@ def _about_model(
         "checkpoint": str(version.checkpoint) if version.checkpoint else None,
         "step": version.step,
         "decoder": recognizer.decoder,
-        "tuned": {"split": job.tune, "weights": tuned_weights} if job.tune else None,
+        "tuned": {"split": job.tune, "size": job.tune_size, "weights": tuned_weights} if job.tune else None,
         "merge": recognizer.search.merge,
         **asdict(recognizer.options),
         "device": str(recognizer.network.device),

@@ -55,7 +55,7 @@ def _check_group(root: type, group: type, values: Mapping[str, Any], prefix: str
             refuse_value(root, key, value)
         elif inner := kind.schemas.get(str(value["_target_"])) if isinstance(kind, ByTarget) else kind:
             _check_group(root, inner, value, f"{key}.")
-    if missing := [name for name in fields if name not in values]:
+    if missing := [name for name in fields if name not in values and not hasattr(group, name)]:  # or has a default
         raise InputError(f"missing setting: give {prefix}{missing[0]}=...")
 
 

@@ -1,6 +1,6 @@
 """The settings of `asr train` and of decoding, as dataclasses in Hydra's ConfigStore."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
 from hydra.core.config_store import ConfigStore
@@ -158,6 +158,7 @@ class CtcBeamSearch(Buildable):
     beam: Annotated[int, whole(1, MAX_BEAM)]
     lm: Text | None
     lm_weight: Number
+    lm_strict: Flag = field(default=False, kw_only=True)  # earlier runs stored their settings without it
     ilm_weight: Number
     hotwords: Text | None
     hotword_weight: Number

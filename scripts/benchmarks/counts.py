@@ -49,7 +49,9 @@ def run(bench: Bench) -> Iterator[Row]:
         yield _row(case, record, steps=1) | {"launches": launches, "all_operators": dict(record.operators)}
     if bench.wants(case := "compiling, an epoch", 1):
         yield {"case": case} | _compilations(bench, settings)
-    for decoder in sorted(path.stem for path in config_dir().glob("decoder/*.yaml") if path.stem != "base"):
+    for decoder in sorted(
+        path.stem for path in config_dir().glob("decoder/*.yaml") if path.stem not in ("base", "lm_beam")
+    ):
         if bench.wants(case := f"search step, {decoder}", UTTERANCES):
             yield _row(case, *_search(bench, settings, decoder))
 

@@ -88,7 +88,7 @@ def test_awkward_folder_names_work(tmp_path, data, asr_command):
 
 
 @pytest.mark.slow
-def test_the_recipe_runs_every_stage_and_runs_again(tmp_path, tone_source):
+def test_the_recipe_runs_every_stage_and_runs_again(tmp_path, tone_source, asr_command):
     def recipe(*options):
         command = [
             ROOT / "recipes/librispeech/run.sh",
@@ -101,8 +101,10 @@ def test_the_recipe_runs_every_stage_and_runs_again(tmp_path, tone_source):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         return subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, text=True, check=True)
 
-    table = recipe().stdout
-    assert table.count("| test-clean") == table.count("| test-other") == 2 and table.count("(partial split) |") == 4
+    (tmp_path / "text.txt").write_text("do re\nmi fa\n")
+    asr_command("lm", tmp_path / "text.txt", tmp_path / "words.arpa")
+    table = recipe("--lm", tmp_path / "words.arpa").stdout
+    assert table.count("| test-clean") == table.count("| test-other") == 3 and table.count("(partial split) |") == 6
     assert (tmp_path / "mini_librispeech_rnnt/export/encoder.onnx").exists()
     assert "already finished" in recipe("--stage", "2", "--stop-stage", "2").stderr
 

@@ -72,7 +72,9 @@ def test_fine_tuning(device, tmp_path, train_on_both, monkeypatch, settings):
     train_on_both(device, f"finetune.from={TOYS / 'rnnt'}", *settings)
 
 
-@pytest.mark.parametrize("decoder", [path.stem for path in config_dir().glob("decoder/*") if path.stem != "base"])
+@pytest.mark.parametrize(
+    "decoder", [path.stem for path in config_dir().glob("decoder/*") if path.stem not in ("base", "lm_beam")]
+)
 @pytest.mark.parametrize("toy", ["rnnt", "tdt"])
 def test_every_search(device, toy, decoder):
     def transcripts(device):

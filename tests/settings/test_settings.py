@@ -104,6 +104,13 @@ def test_a_runs_settings_repeat_it(tmp_path, data, asr_command):
     assert "not loss=" in asr_command("train", first / "train.yaml", "loss=rnnt", status=1).err
 
 
+def test_a_beam_search_that_was_stored_before_a_later_key_is_read(tmp_path):
+    stored = plain(compose("train", ["data.dir=data", "run.dir=run", "decoder=modified_beam"]))
+    del stored["decoder"]["lm_strict"]
+    (tmp_path / "train.yaml").write_text(yaml.safe_dump(stored))
+    assert plain(compose("train", [str(tmp_path / "train.yaml")]).decoder) == stored["decoder"]
+
+
 def test_a_settings_file_of_the_last_release_is_read(tmp_path):
     stored = torch.load(STORED / "step.ckpt")["config"]
     (tmp_path / "train.yaml").write_text(yaml.safe_dump(stored).replace("lr: 0.02", "lr: 2e-2"))

@@ -12,6 +12,7 @@ from asr.cli.arguments import (
     add_replace,
     comma_separated,
 )
+from asr.core.errors import InputError
 
 SUMMARY = "decode prepared splits and report WER and RTFx"
 EXAMPLES = ["runs/tdt data/librispeech --splits test-clean,test-other --out results/tdt decoder=modified_beam"]
@@ -26,6 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, required=True, help="folder for results.json and the transcripts")
     parser.add_argument("--tune", metavar="SPLIT", help="first choose a beam search's weights on this dev split")
+    parser.add_argument("--tune-size", type=int, metavar="N", help="tune on N utterances, spread over that split")
     add_device(parser)
     parser.add_argument(
         "--devices", type=int, default=1, metavar="N", help="share the work among N GPUs or CPU processes"
@@ -44,6 +46,8 @@ def run(arguments: Namespace) -> None:
     corpus.require(*splits)
     if arguments.tune:
         corpus.require(arguments.tune)
+    if arguments.tune_size is not None and not (arguments.tune and arguments.tune_size > 0):
+        raise InputError("--tune-size is a number above 0, and goes with --tune")
 
     # These load PyTorch, so they wait until the splits are known to exist.
     from asr.core.ranks import on_every_rank
@@ -61,6 +65,7 @@ def run(arguments: Namespace) -> None:
         times=arguments.times,
         replace=arguments.replace,
         tune=arguments.tune,
+        tune_size=arguments.tune_size,
     )
     results = on_every_rank(arguments.devices, evaluate, job)
     if results:  # only the first rank has them
