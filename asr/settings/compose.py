@@ -23,6 +23,7 @@ from asr.settings.effects import check_effects
 from asr.settings.schema import SCHEMAS, Train
 from asr.settings.typed import typed
 
+LATER_GROUPS = {"distill"}  # a settings file of an earlier release lacks them
 PATH_KEYS = (
     ".dir",
     ".path",
@@ -119,7 +120,8 @@ def _store_file(name: str, path: Path, changes: Sequence[str]) -> str:
         settings = yaml.load(read_text(path), get_yaml_loader())  # safe, and it takes 1e-3 for a number
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not plain YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(settings, dict) or not all(field.name in settings for field in fields(SCHEMAS[name])):
+    groups_needed = {field.name for field in fields(SCHEMAS[name])} - LATER_GROUPS
+    if not isinstance(settings, dict) or not groups_needed <= settings.keys():
         raise InputError(f"{path} does not hold whole settings, as a run's train.yaml does")
     given = given_keys(changes)
     if groups := [key for key in given if (config_dir() / key).is_dir()]:

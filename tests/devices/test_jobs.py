@@ -87,6 +87,14 @@ def test_every_search(device, toy, decoder):
     assert found == transcripts("cpu") and all(found)
 
 
+def test_a_strict_lm(device, tmp_path, asr_command):
+    (tmp_path / "text.txt").write_text("\n".join(SENTENCES))
+    asr_command("lm", tmp_path / "text.txt", tmp_path / "words.arpa")
+    with device.use():
+        recognizer = asr.load(TOYS / "rnnt", ["decoder=lm_beam", f"decoder.lm={tmp_path / 'words.arpa'}"], device.name)
+        assert [result.text for result in recognizer.transcribe(list(map(speak, SENTENCES)))] == SENTENCES
+
+
 @pytest.mark.parametrize("group_seconds", [4, 3600])
 def test_inputs_that_are_read_ahead_keep_their_order_times_and_errors(device, tmp_path, monkeypatch, group_seconds):
     monkeypatch.setitem(GROUP_SECONDS, "cuda", group_seconds)
