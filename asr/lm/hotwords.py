@@ -83,12 +83,12 @@ class Hotwords:
 
     def _trimmed(self, text: str, earned: int) -> tuple[str | None, int]:
         """`text` and its bits from the first word at which a phrase can still start, or None if there is none."""
-        if text in self.prefixes:
-            return text, earned
-        for first in _word_starts(text):
-            if text[first:] in self.prefixes:
-                return text[first:], earned >> first
-        return None, 0
+        first = 0
+        while text[first:] not in self.prefixes:
+            first = text.find(" ", first) + 1
+            if not first:
+                return None, 0
+        return text[first:], earned >> first
 
 
 def _is_between_words(text: str) -> bool:
