@@ -234,7 +234,8 @@ class Launch:
             self._save_adapted_model(module.adaptation)
         else:
             self._save_model(module)
-        shutil.rmtree(self.path / FRAMES, ignore_errors=True)
+        if module.adaptation or (module.distillation and not module.settings.distill.cache):  # or it is not the run's
+            shutil.rmtree(self.path / FRAMES, ignore_errors=True)
         return 0
 
     def _model_of(self, last: Checkpoint) -> StoredModel:

@@ -66,6 +66,12 @@ def test_a_stored_checkpoint_of_a_student_still_opens():
     assert checkpoint.distillation["projection"]["weight"].shape == (32, student.encoder.dim)
 
 
+def test_a_cache_that_the_user_named_is_kept_wherever_it_lies(tmp_path, data, asr_command):
+    cache = f"distill.cache={tmp_path / '.frames'}"
+    asr_command(*train_arguments(data, tmp_path, TEACHER, cache, "trainer.max_steps=1", "data.dev=[]"))
+    assert any(tmp_path.glob(".frames/*/*.safetensors"))
+
+
 def test_a_frozen_encoder_is_refused(tmp_path, data, asr_command):
     frozen = f"finetune.from={TOYS / 'rnnt'}", "finetune.freeze=[encoder]"
     assert "leaves none of it" in asr_command(*train_arguments(data, tmp_path, TEACHER, *frozen), status=1).err
