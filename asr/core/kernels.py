@@ -28,6 +28,8 @@ TAYLOR = tuple(np.float32(1 / factorial) for factorial in (720, 120, 24, 6, 2, 1
 # For the functions that kernels call. Those with `summing` may add in any order, which vectorises their sums.
 exact: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 summing: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+# For those that allocate nothing. Counting references to each array at each call would take longer than their work.
+helper: Any = numba.njit(cache=True, _nrt=False)  # type: ignore[call-overload]
 
 
 def has_threads() -> bool:

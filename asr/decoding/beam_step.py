@@ -11,16 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
+from asr.core.kernels import helper
 from asr.core.topology import FIRST_BLANK, LABEL, LABEL_AT_CAP
 from asr.decoding.ledger import Bonuses
 from asr.decoding.state import NONE, Arrays, Rules
 from asr.decoding.transfers import Array
 
 Record = Any  # one element of an array of STREAM or HYPOTHESIS; changing its fields changes the array
-
-# For kernels that allocate nothing. Numba would otherwise count references to each array at each call, which takes as
-# long as the work itself.
-helper: Any = njit(cache=True, _nrt=False)  # type: ignore[call-overload]
 
 
 class Shortlist(NamedTuple):

@@ -63,7 +63,7 @@ class BufferStreams:
                 progress(sum(stream.next_chunk() for stream in waiting) / SAMPLE_RATE)
             group = Group({stream.job: stream.take_windows() for stream in waiting})
             words: dict[Job, list[Word]] = {job: [] for job in group.windows}
-            for job, window, candidates, _ in self.listener.hearings(group, None):
+            for job, window, candidates, _ in self.listener.hearings(group):
                 words[job] += placed(candidates, window.start, window.end, None)[0].words
             for stream in waiting:
                 stream.settle(words[stream.job])
@@ -216,10 +216,11 @@ class BufferListener(LiveListener[_Live]):
         for job, windows in group.windows.items():
             for window in windows:
                 self._stream_for(job, window).stream.feed(window.samples)
-            for live in self._live[job] if job.has_ended else ():
+        for job in group.ended:
+            for live in self._live[job]:
                 live.stream.feed(np.zeros(0, np.float32), last=True)
         self.streams.advance([live.stream for job in group.windows for live in self._live[job]], progress)
-        for job in group.windows:
-            for live in self._live.pop(job) if job.has_ended else ():
+        for job in group.ended:
+            for live in self._live.pop(job):
                 said = Candidate(live.stream.finish().stable, Scores())
                 job.joiner.add_words(placed([said], live.start, live.end, live.channel)[0].words)

@@ -31,7 +31,6 @@ class Job:
     fusion: Fusion | None  # its own scorers, if it has hotwords of its own
     joiner: Joiner
     samples: int = 0  # read so far
-    has_ended: bool = False
     error: InputError | None = None
 
 
@@ -95,7 +94,6 @@ def in_groups(jobs: Iterable[Job], cut: Cut, on_cpu: bool, is_list: bool) -> Ite
                 group.next_is_at_hand = read_ahead
                 yield group
                 group = Group()
-        job.has_ended = True
         group.windows.setdefault(job, [])
         group.ended.append(job)
         if len(group.windows) >= GROUP_JOBS:

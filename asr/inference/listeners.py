@@ -96,9 +96,9 @@ class WindowListener(Listener):
                 job.joiner.add(placed(candidates, window.start, window.end, window.channel))
             yield group
 
-    def hearings(self, group: Group, progress: Progress) -> list[Heard]:
+    def hearings(self, group: Group) -> list[Heard]:
         """The group's windows in order, each whole or in the parts in which it was heard best."""
-        return self._improved(self._recognise(group.each_window(), progress))
+        return self._improved(self._recognise(group.each_window()))
 
     def hearings_of_each(
         self, groups: Iterable[Group], turn: AbstractContextManager, progress: Progress
@@ -122,8 +122,8 @@ class WindowListener(Listener):
                     hearings = self._improved(self._words(searched))
                 yield done, hearings
 
-    def _recognise(self, windows: Sequence[tuple[Job, Window]], progress: Progress = None) -> list[Heard]:
-        encoded = self._encode(windows, progress)
+    def _recognise(self, windows: Sequence[tuple[Job, Window]]) -> list[Heard]:
+        encoded = self._encode(windows, progress=None)
         self._search(encoded)
         return self._words(encoded)
 
@@ -258,18 +258,16 @@ class ChunkListener(LiveListener[_Live]):
 
     def hear(self, group: Group, progress: Progress) -> None:
         for job, windows in group.windows.items():
-            self._feed(job, windows)
+            for window in windows:
+                self._stream_for(job, window).intake.add(window.samples)
+        for job in group.ended:
+            for live in self._live[job]:
+                live.intake.end()
         self._advance([live for job in group.windows for live in self._live[job]], progress)
-        for job in group.windows:
-            for live in self._live.pop(job) if job.has_ended else ():
+        for job in group.ended:
+            for live in self._live.pop(job):
                 candidates = self.candidates(live.search_state, live.intake.samples, job.joiner.nbest)
                 job.joiner.add(placed(candidates, live.start, live.end, live.channel))
-
-    def _feed(self, job: Job, windows: Sequence[Window]) -> None:
-        for window in windows:
-            self._stream_for(job, window).intake.add(window.samples)
-        for live in self._live[job] if job.has_ended else ():
-            live.intake.end()
 
     def _advance(self, streams: Sequence[_Live], progress: Progress) -> None:
         """Encode all the chunks that are ready, and then search through them in one call."""

@@ -3,8 +3,9 @@
 import numpy as np
 from numba import njit
 
+from asr.core.kernels import helper
 from asr.lm.ngram import NGram
-from asr.lm.tables import FIRST_UNIGRAM, MARKS, MISSING, helper
+from asr.lm.tables import FIRST_UNIGRAM, MARKS, MISSING
 
 ROOT = 0
 NEWLINE = ord("\n")

@@ -6,12 +6,12 @@ a row are the n-grams that extend it by one unit. They are neighbours, sorted by
 Units are numbered by their spelling, so all words with the same first letters are neighbours too.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from asr.core.kernels import helper
 from asr.lm.spelling import BEGIN, END, UNKNOWN
 
 MARKS = BEGIN, END, UNKNOWN  # the first units, ahead of the sorted ones
@@ -22,9 +22,6 @@ MISSING = -1
 
 Integers = NDArray[np.int32]
 Floats = NDArray[np.float32]
-
-# For kernels that allocate nothing. Counting references to each array at each call would take longer than their work.
-helper: Any = njit(cache=True, _nrt=False)  # type: ignore[call-overload]
 
 
 class Tables(NamedTuple):

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from asr.core.errors import InputError
+from asr.core.kernels import helper
 from asr.lm.lexicon import ROOT, build_lexicon, child
 from asr.lm.ngram import NGram
 from asr.lm.spelling import Speller
-from asr.lm.tables import FIRST_UNIGRAM, MISSING, UNKNOWN_UNIT, Tables, helper, look_ahead, score
+from asr.lm.tables import FIRST_UNIGRAM, MISSING, UNKNOWN_UNIT, Tables, look_ahead, score
 from asr.text.tokenizer import Tokenizer, case_fitting
 
 # The rules' constants, in nats.

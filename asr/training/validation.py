@@ -13,6 +13,7 @@ from asr.core.errors import InputError
 from asr.core.records import Utterance
 from asr.data.selection import Selection
 from asr.evaluation.evaluate import transcripts_for
+from asr.evaluation.tuning import spread
 from asr.inference import Recognizer
 from asr.scoring import Score, score
 from asr.settings import schema
@@ -29,8 +30,8 @@ STUCK_EMPTY = 0.9  # share of the dev outputs
 def dev_subset(dev: Sequence[Utterance], limit: float | None) -> list[Utterance]:
     """What `limit_val_batches` leaves, spread evenly, since a split lists its speakers one after another."""
     limit = 1.0 if limit is None else limit
-    count = min(limit * UTTERANCES_PER_BATCH if isinstance(limit, int) else math.ceil(limit * len(dev)), len(dev))
-    return [dev[index * len(dev) // count] for index in range(count)]
+    count = limit * UTTERANCES_PER_BATCH if isinstance(limit, int) else math.ceil(limit * len(dev))
+    return list(spread(dev, count))
 
 
 def dev_score(recognizer: Recognizer, dev: Sequence[Utterance]) -> tuple[Score, list[str]]:
