@@ -6,7 +6,7 @@ from torch import Tensor
 
 from asr.core.devices import upload
 from asr.core.topology import Arc
-from asr.lattice import full_band, sum_paths
+from asr.lattice import PathSum, full_band, sum_paths
 
 STAY = Arc(1, 0)
 STEP = Arc(1, 1)
@@ -28,7 +28,21 @@ def ctc_loss(log_probs: Tensor, labels: Tensor, frame_lengths: Tensor, label_len
 
 
 def lattice_ctc_loss(log_probs: Tensor, labels: Tensor, frame_lengths: Tensor, label_lengths: Tensor) -> Tensor:
-    """`ctc_loss` on the transducers' lattice, whose positions are then the labels with a blank on each side.
+    """`ctc_loss` on the transducers' lattice."""
+    return -_sum_alignments(log_probs, labels, frame_lengths, label_lengths).log_likelihood
+
+
+def label_spans(log_probs: Tensor, labels: Tensor, frame_lengths: Tensor, label_lengths: Tensor) -> Tensor:
+    """[B, U, 2]: the frames at which each label starts and ends, as a mean over CTC's alignments."""
+    occupancy = _sum_alignments(log_probs, labels, frame_lengths, label_lengths).occupancy
+    longest = int(label_lengths.max())
+    frames_spent = occupancy.view(len(labels), -1, 2 * longest + 1, 3).sum((1, 3))  # [B, positions]
+    left_at = frames_spent.cumsum(1) - 1  # paths are on the first position before any frame
+    return left_at[:, :-1].unflatten(1, (longest, 2))
+
+
+def _sum_alignments(log_probs: Tensor, labels: Tensor, frame_lengths: Tensor, label_lengths: Tensor) -> PathSum:
+    """The lattice's positions are the labels with a blank on each side.
 
     An arc weighs what its frame gives the position at which it arrives. CTC may end on the last label or on the blank
     after it, so one more frame, which costs nothing, takes both to that blank.
@@ -47,4 +61,4 @@ def lattice_ctc_loss(log_probs: Tensor, labels: Tensor, frame_lengths: Tensor, l
     arrivals = F.pad(arrivals.masked_fill(is_past_the_end[..., None], 0), (0, 2, 0, 1))
     weights = arrivals.unfold(2, 3, 1) + upload(barred, device)[:, None]  # [B, T + 1, positions, arcs]
     band = full_band(frame_lengths + 1, 2 * label_lengths, device, padded=True)
-    return -sum_paths(weights.reshape(-1, 3), band, (STAY, STEP, SKIP)).log_likelihood
+    return sum_paths(weights.reshape(-1, 3), band, (STAY, STEP, SKIP))

@@ -22,6 +22,7 @@ NEEDS = {  # each of these does nothing while the one that it needs is off
     "finetune.new_pieces": "finetune.from",
     "distill.weight": "distill.from",
     "distill.cache": "distill.from",
+    "data.word_runs": "loss.ctc_weight",
     "data.noise.splits": "data.noise.dir",
     "data.noise.share": "data.noise.dir",
     "data.noise.snr_db": "data.noise.dir",
@@ -50,10 +51,11 @@ OVERRULED = [
     Overruled(("tokenizer.kind", "tokenizer.vocab_size"), lambda s: s["tokenizer.path"], "tokenizer.path gives one"),
     Overruled(("model.predictor.", "model.joint."), lambda s: s["loss.topology.kind"] == "ctc", "CTC has no joint"),
     Overruled(
-        ("data.spec_augment.", "data.gain_db", "data.noise.", "data.silence_seconds"),
+        ("data.spec_augment.", "data.gain_db", "data.noise.", "data.silence_seconds", "data.word_runs"),
         lambda s: s["finetune.cache"],
         "with finetune.cache only data.speeds augments",
     ),
+    Overruled(("data.word_runs",), lambda s: s["distill.from"], "a teacher's frames are of the clips as recorded"),
 ]
 
 

@@ -43,6 +43,7 @@ from asr.training.loader import Sampler, make_loader
 from asr.training.optim import MuonAdamW, Schedule
 from asr.training.progress import Length, Progress
 from asr.training.resuming import batching_has_changed
+from asr.training.splicing import FIRST_SPLICE, splice_runs
 from asr.training.step import accelerate_network, batch_losses, cached_losses
 from asr.training.training_set import TrainingSet
 from asr.training.weight_average import WeightAverage
@@ -196,6 +197,8 @@ class TransducerModule(lightning.LightningModule):
         finetune = self.settings.finetune
         if self.adaptation and finetune.keep_style:
             batch = self.adaptation.teacher.restyle(batch)
+        if self._splices_runs():
+            batch = splice_runs(batch, self.network, self.data.tokenizer, self.settings.data.word_runs)
         losses = self._losses(batch)
         weights = upload(batch.weights, self.device)
         self.guard.after_batch(losses.no_path)
@@ -204,6 +207,11 @@ class TransducerModule(lightning.LightningModule):
         if self.adaptation and finetune.hold:
             loss = loss + finetune.hold * self.adaptation.drift(batch)
         return loss
+
+    def _splices_runs(self) -> bool:
+        keeps_frames = self.distillation or self.settings.finetune.cache  # they are of the clips as recorded
+        is_possible = self.network.ctc is not None and not keeps_frames
+        return is_possible and self.settings.data.word_runs > 0 and self.fraction() >= FIRST_SPLICE
 
     def _losses(self, batch: Batch) -> Losses:
         done = self.fraction()

@@ -86,11 +86,13 @@ def test_every_key_has_a_type_and_a_range(wrong):
         node[name] = value
 
 
-def test_overfitting_turns_every_augmentation_off():
-    config = compose("train", [*FOLDERS, "experiment=librispeech_960_streaming", "debug=overfit"])
+@pytest.mark.parametrize("preset", ["librispeech_960_streaming", "an4_rnnt"])
+def test_overfitting_turns_every_augmentation_off(preset):
+    config = compose("train", [*FOLDERS, f"experiment={preset}", "debug=overfit"])
     data, masks = config.data, config.data.spec_augment
     augmentation = data.gain_db, data.silence_seconds, masks.warp, masks.colour, masks.time_masks, masks.frequency_masks
     assert not any(augmentation) and data.speeds == [1.0] and not config.loss.consistency_weight
+    assert not data.word_runs
 
 
 @pytest.mark.slow

@@ -23,7 +23,7 @@ BY_HAND = (
     *("finetune.new_tokenizer", "finetune.reset", "finetune.freeze", "distill."),
 )
 OWN = ("finetune.lora_rank", "finetune.blocks", "finetune.hold", "finetune.keep_style", "finetune.general")
-AUGMENTATION = ("data.spec_augment.", "data.gain_db", "data.noise.", "data.silence_seconds")
+AUGMENTATION = ("data.spec_augment.", "data.gain_db", "data.noise.", "data.silence_seconds", "data.word_runs")
 LENGTH = {"trainer.max_epochs": None, "trainer.max_steps": -1}  # with the values that mean no limit
 CHOSEN = (
     *LENGTH,
