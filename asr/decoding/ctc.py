@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from asr.core.errors import InputError
 from asr.core.records import Hypothesis, Scores, Token
 from asr.decoding.evidence import ctc_hears_speech
 from asr.decoding.fusion import LEAST_LOG_PROB, SHORTLIST, Fused, Fusion
+from asr.decoding.ledger import ask_once
 from asr.decoding.restricted import Restricted
 from asr.decoding.search import BEAM_LIMIT, Search, SearchModel, check_range
 from asr.decoding.transfers import Array, to_host
@@ -119,32 +120,47 @@ class CtcBeamSearch(Search[CtcBeamStream]):
     def _expand(self, stream: CtcBeamStream, log_probs: Array, likeliest: list[int]) -> dict[int, Prefix]:
         """Every prefix after one more frame: as it was, or longer by a label."""
         fusion = stream.fusion
-        last_labels = [prefix.tokens[-1].label if prefix.tokens else self.blank for prefix in stream.beam.values()]
+        keys = list(stream.beam)
+        prefixes = list(stream.beam.values())
+        last_labels = [prefix.tokens[-1].label if prefix.tokens else self.blank for prefix in prefixes]
+        totals = np.array([prefix.total() for prefix in prefixes])
+        grown = {}
+        for key, prefix, total, last_label in zip(keys, prefixes, totals, last_labels, strict=True):
+            grown[key] = same = Prefix(prefix.tokens, prefix.fused, prefix.promise)
+            same.ends_in_blank = total + log_probs[self.blank] - (fusion.blank_penalty, 0)
+            same.ends_in_label = prefix.ends_in_label + log_probs[last_label]
+
         # Only a likely label, or one that leads to another prefix in the beam, can survive.
         extra = [label for label in likeliest[self.width + 1 :] if log_probs[label] >= LEAST_LOG_PROB]
-        labels = [*likeliest[: self.width + 1], *extra, *last_labels]
-        shortlist = {label: float(log_probs[label]) for label in labels if label != self.blank}
+        listed = dict.fromkeys([*likeliest[: self.width + 1], *extra, *last_labels])
+        labels = [label for label in listed if label != self.blank]
         heard = ctc_hears_speech(log_probs[self.blank])
+        bonuses = ask_once(fusion, [prefix.fused for prefix in prefixes], labels, heard)
+        is_repeat = np.equal.outer(last_labels, labels)  # it needs a blank between
+        after_blank = np.array([prefix.ends_in_blank for prefix in prefixes])
+        arriving = np.where(is_repeat[..., None], after_blank[:, None], totals[:, None]) + log_probs[labels, None]
+        arriving[..., FUSED] += bonuses.gains  # [prefixes, labels, 2]
 
-        grown = {key: Prefix(prefix.tokens, prefix.fused, prefix.promise) for key, prefix in stream.beam.items()}
-        for (key, prefix), last_label in zip(stream.beam.items(), last_labels, strict=True):
-            total = prefix.total()
-            same = grown[key]
-            same.ends_in_blank = total + log_probs[self.blank] - (fusion.blank_penalty, 0)
-            same.ends_in_label = np.logaddexp(same.ends_in_label, prefix.ends_in_label + log_probs[last_label])
-
-            for label, log_prob in shortlist.items():
-                step = fusion.step(prefix.fused.states, label, heard)
-                before = prefix.ends_in_blank if label == last_label else total  # a repeat needs a blank between
-                arriving = before + np.array([log_prob + step.gain, log_prob])
-                longer = grown.setdefault(hash((key, label)), Prefix((), prefix.fused))
-                # The likeliest start of the label gives it its time, and the scorers their states.
-                if arriving[FUSED] + step.promise > longer.total()[FUSED] + longer.promise:
-                    longer.tokens = (*prefix.tokens, Token(label, stream.frame, stream.frame + 1, log_prob))
-                    longer.fused = fusion.extend(prefix.fused, label, heard)
-                    longer.promise = step.promise
-                longer.ends_in_label = np.logaddexp(longer.ends_in_label, arriving)
+        can_survive = self._is_among_best(arriving[..., FUSED])
+        can_survive |= self._is_among_best(arriving[..., FUSED] + bonuses.promises)
+        for (row, key), label in product(enumerate(keys), last_labels):
+            if hash((key, label)) in grown:
+                can_survive[row, labels.index(label)] = True
+        for row, column in np.argwhere(can_survive).tolist():
+            prefix = prefixes[row]
+            label = labels[column]
+            promise = float(bonuses.promises[row, column])
+            longer = grown.setdefault(hash((keys[row], label)), Prefix((), prefix.fused))
+            # The likeliest start of the label gives it its time, and the scorers their states.
+            if arriving[row, column, FUSED] + promise > longer.total()[FUSED] + longer.promise:
+                longer.tokens = (*prefix.tokens, Token(label, stream.frame, stream.frame + 1, float(log_probs[label])))
+                longer.fused = fusion.extend(prefix.fused, label, heard)
+                longer.promise = promise
+            longer.ends_in_label = np.logaddexp(longer.ends_in_label, arriving[row, column])
         return grown
+
+    def _is_among_best(self, scores: Array) -> Array:
+        return scores >= np.sort(scores, axis=None)[-self.width :][0]
 
     def _prune(self, prefixes: dict[int, Prefix]) -> dict[int, Prefix]:
         """As in the transducer's beam search: the best by score, and the best by score with promise."""

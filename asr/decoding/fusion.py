@@ -31,8 +31,17 @@ class Scorer(Protocol):
         """What is gained if the sequence ends here."""
 
 
+class Answers(NamedTuple):
+    """One scorer's answers for each label of a shortlist, [n, K], before its weight."""
+
+    gains: Array
+    promises: Array
+    futures: Array  # as in `ledger.Bonuses`
+    states: Array
+
+
 class ArrayScorer(Scorer, Protocol):
-    """A scorer with no promises that can also answer for a whole beam at once, which is far quicker."""
+    """A scorer that can also answer for a whole beam at once, which is far quicker."""
 
     takes_arrays: bool  # whether it can for this model
     is_strict: bool  # whether search may recombine hypotheses, and pass over labels that are far behind
@@ -42,11 +51,9 @@ class ArrayScorer(Scorer, Protocol):
 
     def unpack(self, states: Array) -> list[Any]: ...
 
-    def step_all(self, states: Array, labels: Array, heard: Array) -> tuple[Array, Array, Array]:
-        """`step` from each of n states, for each label [n, K] that is not negative.
-
-        Returns the gains, the next states, and the futures that `ledger.Bonuses` describes, each [n, K].
-        """
+    def step_all(self, states: Array, labels: Array, heard: Array, answers: Answers) -> None:
+        """`step` from each of n states, for each label [n, K] that is not negative. It fills `answers`, whose numbers
+        start as zeros."""
 
 
 class Step(NamedTuple):

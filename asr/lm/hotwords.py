@@ -5,26 +5,28 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from asr.core.errors import InputError
 from asr.core.files import read_text
 from asr.core.spreadsheets import HEADER_WITHIN
 from asr.core.workbooks import is_workbook, read_workbook
+from asr.lm import phrase_matching as matching
+from asr.lm.phrase_matching import MATCH, MAX_CHARACTERS
 from asr.lm.spelling import Speller, spell
+from asr.lm.words import Texts
 from asr.text.tokenizer import Tokenizer
 
-MAX_PHRASES, MAX_CHARACTERS = 100_000, 200
+MAX_PHRASES = 100_000
 KEPT = "'&%#@"
 HEADER = re.compile(r"(hot ?|key ?)?(words?|phrases?|terms?)", re.IGNORECASE)
 NO_PHRASE = re.compile(r"#( |$)|sep=.?$|```")  # a comment, Excel's note of its separator, or a code fence
 
 
-class Match(NamedTuple):
-    """How the end of a hypothesis stands to the phrases."""
-
-    text: str | None = ""  # its last words, if a phrase starts so; None inside a word that can start no phrase
-    earned: int = 0  # a bit for each character of `text` that a whole phrase has already been paid for
+class State(NamedTuple):
+    match: bytes = bytes(MATCH.itemsize)  # one MATCH
     pending: bytes = b""  # of a character
 
 
@@ -34,10 +36,11 @@ class Hotwords:
     A match in progress has only a promise of its points. It fails at a word whose start the model did not hear.
     """
 
-    start = Match()
+    start = State()
+    is_strict = False
 
     def __init__(self, phrases: Iterable[str], tokenizer: Tokenizer) -> None:
-        self.speller = _speller(tokenizer)
+        self.speller, self._texts = _spelling(tokenizer)
         self.phrases: set[str] = set()
         kept = [mark for mark in KEPT if self.speller.can_write(mark)]
         for given in [phrases] if isinstance(phrases, str) else phrases:
@@ -50,58 +53,45 @@ class Hotwords:
                 )
             if phrase:
                 self.phrases.add(phrase)
-        self.prefixes = {phrase[:end] for phrase in self.phrases for end in range(len(phrase) + 1)} | {""}
+        self._tree = matching.Phrases.of(self.phrases)
+        self.takes_arrays = not tokenizer.byte_labels  # their text depends on the labels before
 
-    def step(self, state: Match, label: int, heard: bool) -> tuple[float, Match]:
-        characters, pending = self.speller.read(state.pending, label)
-        text, earned, _ = state
-        points = 0
-        for character in characters:
-            if text is None:
-                text = "" if character == " " else None  # the next word may start a phrase
-            elif character != " ":
-                goes_on = heard or not _is_between_words(text)
-                text, earned = self._trimmed(text + character, earned) if goes_on else (None, 0)
-            elif not _is_between_words(text):
-                now_earned = self._earned_at_word_end(text, earned)
-                points += now_earned.bit_count() - earned.bit_count()
-                text, earned = self._trimmed(text + " ", now_earned)
-        return points, Match(text, earned, pending)
+    def step(self, state: State, label: int, heard: bool) -> tuple[float, State]:
+        text, pending = self.speller.read(state.pending, label)
+        points, _, match = self._read(state, text, heard)
+        return points, State(match, pending)
 
-    def promise(self, state: Match) -> float:
-        return len(state.text.rstrip()) - state.earned.bit_count() if state.text else 0
+    def promise(self, state: State) -> float:
+        _, promise, _ = self._read(state, "", heard=False)
+        return promise
 
-    def finish(self, state: Match) -> float:
-        return self._earned_at_word_end(state.text or "", state.earned).bit_count() - state.earned.bit_count()
+    def finish(self, state: State) -> float:
+        points, _, _ = self._read(state, " ", heard=False)
+        return points
 
-    def _earned_at_word_end(self, text: str, earned: int) -> int:
-        """`earned`, with the characters of every phrase that ends where `text` does."""
-        for first in _word_starts(text):
-            if text[first:] in self.phrases:
-                earned |= (1 << len(text)) - (1 << first)
-        return earned
+    def _read(self, state: State, text: str, heard: bool) -> tuple[int, int, bytes]:
+        """The points that `text` earns, and the promise and the match after it."""
+        match = np.frombuffer(bytearray(state.match), MATCH)
+        points, promise = matching.step_one(self._tree, match, matching.code_points(text), heard)
+        return points, promise, match.tobytes()
 
-    def _trimmed(self, text: str, earned: int) -> tuple[str | None, int]:
-        """`text` and its bits from the first word at which a phrase can still start, or None if there is none."""
-        first = 0
-        while text[first:] not in self.prefixes:
-            first = text.find(" ", first) + 1
-            if not first:
-                return None, 0
-        return text[first:], earned >> first
+    # These three make it an `ArrayScorer`.
 
+    def pack(self, states: list[State]) -> np.ndarray:
+        return np.frombuffer(bytearray().join(state.match for state in states), MATCH)
 
-def _is_between_words(text: str) -> bool:
-    return not text or text.endswith(" ")
+    def unpack(self, states: np.ndarray) -> list[State]:
+        return [State(match.tobytes()) for match in states]
 
-
-def _word_starts(text: str) -> list[int]:
-    return [0, *(index + 1 for index, character in enumerate(text) if character == " ")]
+    def step_all(self, states: np.ndarray, labels: np.ndarray, heard: np.ndarray, answers: Any) -> None:
+        outputs = answers.gains, answers.promises, answers.states
+        matching.step_all(self._tree, self._texts, states, labels, heard, *outputs)
 
 
 @lru_cache(4)
-def _speller(tokenizer: Tokenizer) -> Speller:
-    return Speller(tokenizer, str.casefold, KEPT)
+def _spelling(tokenizer: Tokenizer) -> tuple[Speller, Texts]:
+    speller = Speller(tokenizer, str.casefold, KEPT)
+    return speller, Texts.of([matching.code_points(text) for text in speller.texts])
 
 
 def read_hotwords(path: Path) -> list[str]:

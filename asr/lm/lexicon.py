@@ -1,4 +1,7 @@
-"""An LM's words as a tree of their UTF-8 bytes. A node stands for the first letters of one or more words."""
+"""Words or phrases as a tree. A node stands for the first letters of one or more of them.
+
+Its steps are *codes*: UTF-8 bytes for an LM's words, and characters for hotwords.
+"""
 
 import numpy as np
 from numba import njit
@@ -12,7 +15,7 @@ NEWLINE = ord("\n")
 
 NODE = np.dtype(
     [
-        ("byte", "i4"),  # its last
+        ("code", "i4"),  # its last
         ("first_child", "i4"),  # its children are the nodes from first_child to before end_child
         ("end_child", "i4"),
         ("first_unit", "i4"),  # the words that start so are the units from first_unit to before end_unit
@@ -28,15 +31,20 @@ def build_lexicon(model: NGram) -> np.ndarray:
     spellings = np.frombuffer(model.spellings.encode(), np.uint8)
     starts = np.flatnonzero(np.r_[True, spellings[:-1] == NEWLINE])
     probabilities = np.exp(model.tables.log_prob[FIRST_UNIGRAM : FIRST_UNIGRAM + len(starts)], dtype=np.float64)
-    nodes = np.zeros(len(spellings), NODE)
-    nodes["first_unit"][ROOT] = len(MARKS)
+    return build_tree(spellings, starts, probabilities, first_unit=len(MARKS))
+
+
+def build_tree(spellings: np.ndarray, starts: np.ndarray, probabilities: np.ndarray, first_unit: int = 0) -> np.ndarray:
+    """`spellings` are the codes of sorted units, each with a newline after it. The tree begins at `first_unit`."""
+    nodes = np.zeros(len(spellings) + 1, NODE)
+    nodes["first_unit"][ROOT] = first_unit
     nodes["end_unit"][ROOT] = len(starts)
-    return nodes[: _grow(nodes, spellings, starts, probabilities)].copy()
+    return nodes[: _grow(nodes, spellings, starts.copy(), probabilities)].copy()
 
 
 @njit(cache=True)
 def _grow(nodes: np.ndarray, spellings: np.ndarray, cursors: np.ndarray, probabilities: np.ndarray) -> int:
-    """Breadth first, from the root. `cursors` holds the place of each word's next byte. Returns the nodes' number."""
+    """Breadth first, from the root. `cursors` holds the place of each word's next code. Returns the nodes' number."""
     count = 1
     parent = ROOT
     while parent < count:
@@ -45,13 +53,13 @@ def _grow(nodes: np.ndarray, spellings: np.ndarray, cursors: np.ndarray, probabi
         node.first_child = count
         for unit in range(node.first_unit, node.end_unit):
             node.unigram_mass += probabilities[unit]
-            byte = spellings[cursors[unit]]
+            code = spellings[cursors[unit]]
             cursors[unit] += 1
-            if byte == NEWLINE:
+            if code == NEWLINE:
                 node.unit = unit
                 continue
-            if count == node.first_child or nodes[count - 1].byte != byte:
-                nodes[count].byte = byte
+            if count == node.first_child or nodes[count - 1].code != code:
+                nodes[count].code = code
                 nodes[count].first_unit = unit
                 count += 1
             nodes[count - 1].end_unit = unit + 1
@@ -61,10 +69,17 @@ def _grow(nodes: np.ndarray, spellings: np.ndarray, cursors: np.ndarray, probabi
 
 
 @helper
-def child(nodes: np.ndarray, parent: int, byte: int) -> int:
-    """The node after one more byte, or MISSING once no word starts so."""
+def child(nodes: np.ndarray, parent: int, code: int) -> int:
+    """The node after one more code, or MISSING once no word starts so."""
     if parent != MISSING:
-        for node in range(nodes[parent].first_child, nodes[parent].end_child):
-            if nodes[node].byte == byte:
-                return node
+        low = nodes[parent].first_child
+        high = nodes[parent].end_child
+        while low < high:
+            middle = (low + high) // 2
+            if nodes[middle].code == code:
+                return middle
+            if nodes[middle].code < code:
+                low = middle + 1
+            else:
+                high = middle
     return MISSING

@@ -23,8 +23,8 @@ class Speller:
         self._fit_case = fit_case
         self._kept = kept
         self._bytes = {label: tokenizer.utf8[label] for label in tokenizer.byte_labels}
-        self._texts = [spell(utf8.decode(errors="ignore"), fit_case, kept) for utf8 in tokenizer.utf8]
-        self._alphabet = {" ", *"".join(self._texts)}
+        self.texts = [spell(utf8.decode(errors="ignore"), fit_case, kept) for utf8 in tokenizer.utf8]
+        self._alphabet = {" ", *"".join(self.texts)}
 
     def can_write(self, character: str) -> bool:
         return bool(self._bytes) or character in self._alphabet
@@ -32,7 +32,7 @@ class Speller:
     def read(self, pending: bytes, label: int) -> tuple[str, bytes]:
         """The text that `label` adds. Byte pieces are `pending` until they make a character; the rest is returned."""
         if label not in self._bytes:
-            return self._texts[label], b""
+            return self.texts[label], b""
         decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
         text = decoder.decode(pending + self._bytes[label])
         return spell(text, self._fit_case, self._kept), decoder.getstate()[0]

@@ -36,15 +36,14 @@ Record = Any  # one element of an array of STATE; changing its fields changes th
 
 
 class Texts(NamedTuple):
-    """What each label adds, as UTF-8: the bytes from starts[label] to before starts[label + 1]."""
+    """What each label adds: the codes from starts[label] to before starts[label + 1]."""
 
-    utf8: np.ndarray
+    codes: np.ndarray
     starts: np.ndarray
 
     @classmethod
-    def of(cls, texts: list[str]) -> "Texts":
-        encoded = [text.encode() for text in texts]
-        return cls(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
+    def of(cls, texts: list[np.ndarray]) -> "Texts":
+        return cls(np.concatenate(texts), np.cumsum([0, *map(len, texts)]))
 
 
 class WordScorer:
@@ -58,7 +57,7 @@ class WordScorer:
         self.tables = model.tables
         self.lexicon = build_lexicon(model)
         self.is_strict = strict
-        self.texts = Texts.of([self.speller.read(b"", label)[0] for label in range(tokenizer.size)])
+        self.texts = Texts.of([np.frombuffer(text.encode(), np.uint8) for text in self.speller.texts])
         self.start = (model.start, ROOT, 0, False, 0.0), b""
         self.takes_arrays = not tokenizer.byte_labels  # their text depends on the labels before
 
@@ -86,12 +85,9 @@ class WordScorer:
     def unpack(self, states: np.ndarray) -> list[Any]:
         return [(fields, b"") for fields in states.tolist()]
 
-    def step_all(self, states: np.ndarray, labels: np.ndarray, heard: np.ndarray) -> tuple[np.ndarray, ...]:
-        gains = np.zeros(labels.shape)
-        after = np.empty(labels.shape, STATE)
-        futures = np.zeros(labels.shape, np.int64)
-        _step_all(self.tables, self.lexicon, self.is_strict, self.texts, states, labels, heard, gains, after, futures)
-        return gains, after, futures
+    def step_all(self, states: np.ndarray, labels: np.ndarray, heard: np.ndarray, answers: Any) -> None:
+        model = self.tables, self.lexicon, self.is_strict
+        _step_all(*model, self.texts, states, labels, heard, answers.gains, answers.states, answers.futures)
 
 
 @helper
@@ -124,7 +120,7 @@ def _step_all(
                 continue
             after[row, column] = states[row]
             state = after[row, column]
-            text = texts.utf8[texts.starts[label] : texts.starts[label + 1]]
+            text = texts.codes[texts.starts[label] : texts.starts[label + 1]]
             gains[row, column] = _spell(tables, lexicon, strict, state, text, heard[row])
             if strict:
                 futures[row, column] = (state.history << 32) + state.node - MISSING + 1  # never 0

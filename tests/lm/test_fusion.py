@@ -202,20 +202,30 @@ def test_an_unfinished_word_is_scored_as_all_that_it_can_become(tmp_path):
 
 
 @every_topology
-def test_an_lm_that_answers_for_a_whole_beam_agrees_with_one_label_at_a_time(tmp_path, topology):
-    scorer, frames = load_scorer(built(tmp_path, 3), TOKENIZER), torch.randn(2, 24, 8)
-    fusion = Fusion({"lm": (scorer, 3.0)}, ilm_weight=0.3 * topology.hat, length_bonus=0.4)
-    search = BeamSearch(RandomModel(topology, TOKENIZER.size), 5, 2, fusion)
-    streams = [search.start(), search.start()]
-    for chunks in frames.split(5, 1):
-        search.advance(streams, list(chunks))
-    assert scorer.takes_arrays
-    scorer.takes_arrays = False
-    for stream, expected in zip(streams, search.decode(list(frames)), strict=True):
-        results = by_labels(search.results(stream))
-        assert list(results) == list(by_labels(expected)) and any(result.scores.lm for result in expected)
-        for labels, result in by_labels(expected).items():
-            assert results[labels].scores == pytest.approx(result.scores, abs=1e-4)
+@pytest.mark.parametrize("names", [["lm"], ["hotwords"], ["lm", "hotwords"]])
+def test_scorers_that_answer_for_a_whole_beam_agree_with_one_label_at_a_time(tmp_path, topology, names):
+    """The two streams share the LM, and each has its own hotwords."""
+    lm, frames = load_scorer(built(tmp_path, 3), TOKENIZER), torch.randn(2, 24, 8)
+    scorers = [{"lm": lm, "hotwords": Hotwords(listed, TOKENIZER)} for listed in (["a", "a b", "bab"], ["b", "ab"])]
+    settings = {"ilm_weight": 0.3 * topology.hat, "length_bonus": 0.4}
+    fusions = [Fusion({name: (own[name], 3.0) for name in names}, **settings) for own in scorers]
+    search = BeamSearch(RandomModel(topology, TOKENIZER.size), 5, 2, Fusion(**settings))
+
+    def results(chunk):
+        streams = list(map(search.start, fusions))
+        for chunks in frames.split(chunk, 1):
+            search.advance(streams, list(chunks))
+        return [by_labels(search.results(stream)) for stream in streams]
+
+    at_once = results(chunk=5)
+    for scorer in (lm, *(own["hotwords"] for own in scorers)):
+        assert scorer.takes_arrays
+        scorer.takes_arrays = False
+    for found, expected in zip(at_once, results(chunk=24), strict=True):
+        assert list(found) == list(expected)
+        assert all(any(getattr(result.scores, name) for result in expected.values()) for name in names)
+        for labels, result in expected.items():
+            assert found[labels].scores == pytest.approx(result.scores, abs=1e-4)
 
 
 def test_an_lm_over_pieces_pays_by_the_word_too_and_passes_over_punctuation_that_it_lacks(tmp_path):
