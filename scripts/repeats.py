@@ -1,6 +1,6 @@
 """How often models write a digit as many times as it is said. Runs of 1 to 8 are spliced from a split's real speech.
 
-A digit between two other words is cut out at the quiet points around it and played several times over.
+A digit between two other words is cut out and played several times over.
 """
 
 import argparse
@@ -26,11 +26,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("split")
-    parser.add_argument("times", type=Path, help="the split's CTM file, from `asr align`")
+    parser.add_argument("times", type=Path, help="the split's CTM file, from sphinx_times.py or `asr align`")
     parser.add_argument("models", nargs="+", metavar="LABEL=MODEL")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for decoding")
+    parser.add_argument("--rough", action="store_true", help="the times are rough, so cut at quiet points near them")
     arguments = parser.parse_args()
-    sources = list(spoken_digits(Corpus(arguments.data).read(arguments.split), arguments.times))
+    sources = list(spoken_digits(Corpus(arguments.data).read(arguments.split), arguments.times, arguments.rough))
     rows = [[f"Right of {len(sources)}, by length of run", *map(str, LENGTHS), "All, %"]]
     for label, _, model in (entry.rpartition("=") for entry in arguments.models):
         recognizer, right = asr.load(model, arguments.set), []
@@ -42,7 +43,7 @@ def main() -> None:
     print(markdown_table(rows))
 
 
-def spoken_digits(utterances: list[Utterance], ctm: Path) -> Iterator[tuple[str, list[Samples]]]:
+def spoken_digits(utterances: list[Utterance], ctm: Path, is_rough: bool) -> Iterator[tuple[str, list[Samples]]]:
     """Each digit that an utterance holds just once, with the audio before it, its own and that after it."""
     times = read_ctm(ctm, [utterance.id for utterance in utterances])
     for digit in DIGITS:
@@ -53,7 +54,8 @@ def spoken_digits(utterances: list[Utterance], ctm: Path) -> Iterator[tuple[str,
                 found.append((utterance, [end for _, end in times[utterance.id][place - 1 : place + 1]]))
         for utterance, ends in found[:: max(len(found) // CLIPS_PER_DIGIT, 1)][:CLIPS_PER_DIGIT]:
             samples = read_utterance(utterance)
-            yield digit, np.split(samples, [quiet_point(samples, end) for end in ends])
+            cuts = [quiet_point(samples, end) if is_rough else round(end * SAMPLE_RATE) for end in ends]
+            yield digit, np.split(samples, cuts)
 
 
 def quiet_point(samples: Samples, seconds: float) -> int:

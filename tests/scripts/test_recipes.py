@@ -5,6 +5,7 @@ import os
 import runpy
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -64,3 +65,14 @@ def test_a_digit_is_cut_in_the_pause_beside_it():
     samples = np.ones(16_000, np.float32)
     samples[8800:9200] = 0
     assert 8800 < runpy.run_path(str(ROOT / "scripts/repeats.py"))["quiet_point"](samples, 0.5) < 9200
+
+
+def test_a_planted_rule_for_the_best_rate_is_found(tmp_path, script):
+    for width, seconds, rate in product([50, 100, 200], [10, 40], [0.002, 0.004, 0.008, 0.016, 0.032]):
+        loss = 1 + np.log(rate / (0.04 * width**-0.5 * seconds**0.25)) ** 2
+        (run := tmp_path / f"{width}-{seconds}-{rate}").mkdir()
+        settings = {"model": {"encoder": {"dim": width}}, "data": {"step_seconds": seconds}, "optim": {"lr": rate}}
+        (run / "train.yaml").write_text(json.dumps(settings | {"trainer": {"max_epochs": 5}}))
+        (run / "metrics.csv").write_text("loss,loss_transducer\n" + f"9,{1 / rate}\n" * 4 + f"9,{loss}\n,\n")
+    assert "0.04 x width^-0.50 x step_seconds^0.25\n" in script("rate_rule.py", *tmp_path.iterdir())
+    assert script("rate_rule.py", *tmp_path.glob("*-0.0[13]*")).count("Not bracketed") == 6
