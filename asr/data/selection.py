@@ -79,12 +79,16 @@ class Selection(Sequence[Utterance]):
             found |= {place: _as_read(each, split) for place, each in zip(wanted.tolist(), utterances, strict=True)}
         return [found[place] for place in range(len(places))]
 
+    def by_split(self) -> list[tuple[Split, range]]:
+        """The places that each split's utterances have."""
+        edges = (self._first_rows - np.searchsorted(self._left_out, self._first_rows)).tolist()
+        return list(zip(self.splits, map(range, edges, edges[1:]), strict=True))
+
     def by_corpus(self) -> dict[Corpus, range]:
         """The places that each folder's utterances have."""
-        edges = (self._first_rows - np.searchsorted(self._left_out, self._first_rows)).tolist()
         places: dict[Corpus, range] = {}
-        for split, first, end in zip(self.splits, edges, edges[1:], strict=False):
-            places[split.corpus] = range(places[split.corpus].start if split.corpus in places else first, end)
+        for split, own in self.by_split():
+            places[split.corpus] = range(places.get(split.corpus, own).start, own.stop)
         return places
 
     def durations(self, dtype: DTypeLike = np.float64) -> NDArray[np.floating]:

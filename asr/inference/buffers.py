@@ -189,7 +189,7 @@ def first_new_word(stable: Sequence[Word], heard: Sequence[Word]) -> int:
     return next((place for place, word in enumerate(heard) if word.start + word.end > 2 * last.end), len(heard))
 
 
-class _Live(NamedTuple):
+class _BufferVoice(NamedTuple):
     """One voice of a job as a stream."""
 
     stream: BufferStream
@@ -201,7 +201,7 @@ class _Live(NamedTuple):
         return self.start + self.stream.received
 
 
-class BufferListener(LiveListener[_Live]):
+class BufferListener(LiveListener[_BufferVoice]):
     """Hears recordings as live streams would, so that `asr decode` can say what streaming costs."""
 
     def __init__(self, streams: BufferStreams) -> None:
@@ -209,8 +209,8 @@ class BufferListener(LiveListener[_Live]):
         super().__init__(inner.search, inner.tokenizer, inner.frame_seconds)
         self.streams = streams
 
-    def _start(self, job: Job, window: Window) -> _Live:
-        return _Live(self.streams.start(job.fusion, None), window.start, window.channel)
+    def _start(self, job: Job, window: Window) -> _BufferVoice:
+        return _BufferVoice(self.streams.start(job.fusion, None), window.start, window.channel)
 
     def hear(self, group: Group, progress: Progress) -> None:
         for job, windows in group.windows.items():

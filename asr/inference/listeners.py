@@ -233,7 +233,7 @@ class LiveListener(Listener, Generic[Live]):
 
 
 @dataclass(eq=False)
-class _Live:
+class _ChunkVoice:
     """One voice of a job as a stream."""
 
     intake: Intake
@@ -246,15 +246,15 @@ class _Live:
         return self.start + self.intake.samples
 
 
-class ChunkListener(LiveListener[_Live]):
+class ChunkListener(LiveListener[_ChunkVoice]):
     """Hears everything, by the chunk, as a live stream would: the encoder and the search run on to the end."""
 
     def __init__(self, encoder: ChunkEncoder, search: Search, tokenizer: Tokenizer, frame_seconds: float) -> None:
         super().__init__(search, tokenizer, frame_seconds)
         self.encoder = encoder
 
-    def _start(self, job: Job, window: Window) -> _Live:
-        return _Live(self.encoder.start(), self.search.start(job.fusion), window.start, window.channel)
+    def _start(self, job: Job, window: Window) -> _ChunkVoice:
+        return _ChunkVoice(self.encoder.start(), self.search.start(job.fusion), window.start, window.channel)
 
     def hear(self, group: Group, progress: Progress) -> None:
         for job, windows in group.windows.items():
@@ -269,9 +269,9 @@ class ChunkListener(LiveListener[_Live]):
                 candidates = self.candidates(live.search_state, live.intake.samples, job.joiner.nbest)
                 job.joiner.add(placed(candidates, live.start, live.end, live.channel))
 
-    def _advance(self, streams: Sequence[_Live], progress: Progress) -> None:
+    def _advance(self, streams: Sequence[_ChunkVoice], progress: Progress) -> None:
         """Encode all the chunks that are ready, and then search through them in one call."""
-        chunks: dict[_Live, list[Tensor]] = {}
+        chunks: dict[_ChunkVoice, list[Tensor]] = {}
         while ready := [live for live in streams if self.encoder.is_ready(live.intake)]:
             for live, frames in zip(ready, self.encoder.step([live.intake for live in ready]), strict=True):
                 chunks.setdefault(live, []).append(frames)

@@ -16,6 +16,7 @@ from sentencepiece import sentencepiece_model_pb2
 from tones import PITCHES, speak, untrained
 
 import asr
+from asr.data.corpus import Corpus
 from asr.data.general_speech import general_speech
 from asr.scoring import score
 from asr.settings.compose import compose, plain
@@ -24,6 +25,8 @@ from asr.store.checkpoint import load_checkpoint
 from asr.store.model_folder import save_folder
 from asr.text.tokenizer import Tokenizer
 from asr.training.adapting import recipe
+from asr.training.adapting.dev_sets import held_out_places
+from asr.training.corpora import read_splits
 from asr.training.vocabulary import with_vocabulary
 
 TOY = TESTS / "toys/tdt"
@@ -277,3 +280,12 @@ def test_the_length_follows_the_data_and_the_device(hours, device, expected):
 )
 def test_mistakes_are_named(adapt, settings, message):
     assert message in adapt(TOY, *settings, status=1)
+
+
+def test_model_labelled_utterances_are_held_out_only_where_there_are_no_others(data):
+    corpus = Corpus(data)
+    train = read_splits(corpus, ["train-clean-5", "test-clean"], "train")  # 96 utterances, then 9
+    corpus.splits["train-clean-5"] = replace(corpus.splits["train-clean-5"], labelled_by="a model")
+    assert held_out_places(train, ["dev"])[corpus].tolist() == [96]
+    corpus.splits["test-clean"] = replace(corpus.splits["test-clean"], labelled_by="a model")
+    assert len(held_out_places(train, ["dev"])[corpus]) == 10

@@ -22,14 +22,20 @@ MOST_HELD_OUT = 200
 
 
 def held_out_places(train: Selection, dev_names: Sequence[str]) -> dict[Corpus, NDArray[np.int64]]:
-    """For each folder that has no dev split, the places in `train` that serve as one, spread evenly over it."""
+    """For each folder that has no dev split, the places in `train` that serve as one, spread evenly over it.
+
+    Transcripts that a model wrote would favour that model, so they serve only where people wrote none.
+    """
     held_out = {}
     for corpus, places in train.by_corpus().items():
         if corpus.splits.keys().isdisjoint(dev_names):
             if len(places) < 2:
                 raise InputError(f"{corpus.folder} has no dev split, and too few utterances to hold one out")
-            count = min(max(round(HELD_OUT_SHARE * len(places)), 1), MOST_HELD_OUT)
-            held_out[corpus] = places.start + np.arange(count) * len(places) // count
+            own = [(split.name, rows) for split, rows in train.by_split() if split.corpus is corpus and rows]
+            by_people = [rows for name, rows in own if not corpus.splits[name].labelled_by]
+            candidates = np.concatenate([np.arange(rows.start, rows.stop) for rows in by_people or [places]])
+            count = min(max(round(HELD_OUT_SHARE * len(candidates)), 1), MOST_HELD_OUT)
+            held_out[corpus] = candidates[np.arange(count) * len(candidates) // count]
     return held_out
 
 
