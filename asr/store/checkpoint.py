@@ -19,12 +19,15 @@ from asr.text.tokenizer import Tokenizer
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 CHECKPOINTS = "checkpoints"  # their folder inside a run folder
 BEST = "best.ckpt"
 RUN_SETTINGS = "train.yaml"  # beside that folder
 # The settings that `Checkpoint.kept` can hold. None is a path or names a class.
-KEEPABLE = ("data.step_seconds", "data.batch_seconds", "data.spec_augment.ramp", "loss.consistency_start", "optim.lr")
+KEEPABLE = (
+    *("data.step_seconds", "data.batch_seconds", "data.spec_augment.ramp", "data.word_runs"),
+    *("loss.consistency_start", "optim.lr"),
+)
 
 
 class DamagedCheckpointError(InputError):
@@ -103,6 +106,8 @@ def load_checkpoint(path: Path) -> Checkpoint:
             stored |= {"format_version": 3, "base": None}
         if isinstance(stored, dict) and stored.get("format_version") == 3:
             stored |= {"format_version": 4, "distillation": None}
+        if isinstance(stored, dict) and stored.get("format_version") == 4:
+            stored = _from_version_4(stored)
         check_version(stored, FORMAT_VERSION, path)
         del stored["format_version"]
         return Checkpoint(**stored, path=path)
@@ -120,6 +125,12 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
         "optim.lr": stored["config"]["optim"]["lr"],
     }
     return stored | {"format_version": 2, "source": None, "kept": kept}
+
+
+def _from_version_4(stored: dict[str, Any]) -> dict[str, Any]:
+    """Its run began before the presets had today's rates and spliced runs, and goes on as it began."""
+    kept = {"optim.lr": stored["config"]["optim"]["lr"], "data.word_runs": 0}
+    return stored | {"format_version": 5, "kept": stored["kept"] | kept}
 
 
 def step_checkpoints(folder: Path) -> list[Path]:

@@ -10,13 +10,16 @@ from tones import speak
 import asr
 from asr.audio.reading import read_utterance
 from asr.data.corpus import Corpus
+from asr.settings.compose import compose
 from asr.store import open_model
+from asr.store.checkpoint import load_checkpoint
+from asr.training.resuming import restore_settings
 
 STORED = TESTS / "formats/1"
 SENTENCE = "DO RE MI FA"
 
 
-@pytest.mark.parametrize("name", ["model", "step.ckpt", "export", "../2/step.ckpt"])
+@pytest.mark.parametrize("name", ["model", "step.ckpt", "export", "../2/step.ckpt", "../5/step.ckpt"])
 def test_stored_models_still_transcribe(name):
     assert asr.load(STORED / name, device="cpu").transcribe(speak(SENTENCE))[0].text == SENTENCE
 
@@ -38,7 +41,7 @@ def test_stored_data_of_version_2_still_reads_with_its_packed_audio():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 5])
 def test_a_stored_checkpoint_still_resumes(tmp_path, data, asr_command, version):
     checkpoint = STORED.with_name(str(version)) / "step.ckpt"
     stored = torch.load(checkpoint, weights_only=True)
@@ -48,3 +51,11 @@ def test_a_stored_checkpoint_still_resumes(tmp_path, data, asr_command, version)
     asr_command("train", *settings, f"data.dir={data}", f"run.dir={tmp_path}", "trainer.max_epochs=41")
     assert open_model(tmp_path).weights.keys() == stored["weights"].keys()
     assert asr.load(tmp_path, device="cpu").transcribe(speak(SENTENCE))[0].text == SENTENCE
+
+
+def test_a_run_from_before_version_5_keeps_its_rate_and_gets_no_spliced_runs():
+    checkpoint = load_checkpoint(TESTS / "formats/4/step.ckpt")
+    config = compose("train", ["experiment=an4_rnnt", "data.dir=DATA", "run.dir=RUN"])
+    assert config.data.word_runs and config.optim.lr != checkpoint.config["optim"]["lr"]
+    restore_settings(config, checkpoint, given=[])
+    assert not config.data.word_runs and config.optim.lr == checkpoint.config["optim"]["lr"]
