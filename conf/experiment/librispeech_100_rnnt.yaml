@@ -3,6 +3,7 @@
 defaults:
   - override /data: librispeech_100
 
+optim: {lr: 1.6e-3} # by the rule in docs/recipes.md
 loss: {ctc_weight: 0.5, consistency_weight: 0.2, consistency_start: 0.6} # CR-CTC
 data:
   step_seconds: 600

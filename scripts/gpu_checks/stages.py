@@ -91,7 +91,7 @@ def word_pieces(runner: Runner, corpora: Corpora) -> None:
     if not _prepare(runner, "librispeech", corpora.librispeech, corpora.kit / kit.LIBRISPEECH, data):
         return
     preset = "experiment=librispeech_100_rnnt", "data.train=[train-clean-5]", "trainer.check_val_every_n_epoch=10"
-    size = TOY if runner.toy else ["trainer.max_epochs=50", "trainer.max_time=00:00:05:30"]
+    size = TOY if runner.toy else ["trainer.max_epochs=50", "optim.lr=3e-3", "trainer.max_time=00:00:05:30"]
     with runner.step("train librispeech_100_rnnt on train-clean-5") as step:
         runner.asr("train", *preset, f"data.dir={data}", f"run.dir={run}", "trainer.log_every_n_steps=10", *size)
         _describe_run(step, run)
