@@ -1,7 +1,7 @@
 """From a batch's order to its tensors. This runs in the loader's workers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -52,6 +52,13 @@ class Batch:
         """Each utterance's samples on the host, without the padding."""
         audio = self.audio.numpy(force=True)
         return [row[:length] for row, length in zip(audio, self.samples.tolist(), strict=True)]
+
+    def label_rows(self) -> list[list[int]]:
+        """Each utterance's labels, without the padding."""
+        return [row[:length] for row, length in zip(self.labels.tolist(), self.label_lengths.tolist(), strict=True)]
+
+    def with_labels(self, rows: list[list[int]]) -> "Batch":
+        return replace(self, labels=pad_labels(rows), label_lengths=torch.tensor([len(row) for row in rows]))
 
 
 class BatchReader(Dataset[Batch]):

@@ -8,7 +8,7 @@ from numba import njit
 
 from asr.core.kernels import helper
 from asr.lm.ngram import NGram
-from asr.lm.tables import FIRST_UNIGRAM, MARKS, MISSING
+from asr.lm.tables import FIRST_UNIGRAM, MARKS, MISSING, bisect
 
 ROOT = 0
 NEWLINE = ord("\n")
@@ -71,15 +71,8 @@ def _grow(nodes: np.ndarray, spellings: np.ndarray, cursors: np.ndarray, probabi
 @helper
 def child(nodes: np.ndarray, parent: int, code: int) -> int:
     """The node after one more code, or MISSING once no word starts so."""
-    if parent != MISSING:
-        low = nodes[parent].first_child
-        high = nodes[parent].end_child
-        while low < high:
-            middle = (low + high) // 2
-            if nodes[middle].code == code:
-                return middle
-            if nodes[middle].code < code:
-                low = middle + 1
-            else:
-                high = middle
-    return MISSING
+    if parent == MISSING:
+        return MISSING
+    end = nodes[parent].end_child
+    node = bisect(nodes["code"], nodes[parent].first_child, end, code)
+    return node if node < end and nodes[node].code == code else MISSING

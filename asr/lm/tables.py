@@ -61,8 +61,8 @@ def look_ahead(tables: Tables, history: int, first: int, end: int, unigram_mass:
     while history != EMPTY:
         start = tables.successors[history]
         stop = tables.successors[history + 1]
-        low = _bisect(tables.unit, start, stop, first)
-        high = _bisect(tables.unit, low, min(stop, low + end - first), end)
+        low = bisect(tables.unit, start, stop, first)
+        high = bisect(tables.unit, low, min(stop, low + end - first), end)
         if low < high:
             before = tables.cumulative[low - 1] if low > start else 0.0
             mass += weight * (tables.cumulative[high - 1] - before)
@@ -76,7 +76,7 @@ def _successor(tables: Tables, history: int, unit: int) -> int:
     if history == EMPTY:
         return FIRST_UNIGRAM + unit
     end = tables.successors[history + 1]
-    row = _bisect(tables.unit, tables.successors[history], end, unit)
+    row = bisect(tables.unit, tables.successors[history], end, unit)
     return row if row < end and tables.unit[row] == unit else MISSING
 
 
@@ -92,7 +92,7 @@ def _suffix(tables: Tables, history: int, unit: int) -> int:
 
 
 @helper
-def _bisect(units: Integers, low: int, high: int, unit: int) -> int:
+def bisect(units: Integers, low: int, high: int, unit: int) -> int:
     """The first place from `low` to `high` whose unit is not below `unit`."""
     while low < high:
         middle = (low + high) // 2

@@ -10,6 +10,8 @@ log = logging.getLogger(__name__)
 
 Settings = Mapping[str, Any]  # by dotted key
 
+# All but data.speeds, which a cache of frames can hold.
+AUGMENTATION = ("data.spec_augment.", "data.gain_db", "data.noise.", "data.silence_seconds", "data.word_runs")
 NEEDS = {  # each of these does nothing while the one that it needs is off
     "finetune.new_tokenizer": "finetune.from",
     "finetune.reset": "finetune.from",
@@ -50,11 +52,7 @@ class Overruled(NamedTuple):
 OVERRULED = [
     Overruled(("tokenizer.kind", "tokenizer.vocab_size"), lambda s: s["tokenizer.path"], "tokenizer.path gives one"),
     Overruled(("model.predictor.", "model.joint."), lambda s: s["loss.topology.kind"] == "ctc", "CTC has no joint"),
-    Overruled(
-        ("data.spec_augment.", "data.gain_db", "data.noise.", "data.silence_seconds", "data.word_runs"),
-        lambda s: s["finetune.cache"],
-        "with finetune.cache only data.speeds augments",
-    ),
+    Overruled(AUGMENTATION, lambda s: s["finetune.cache"], "with finetune.cache only data.speeds augments"),
     Overruled(("data.word_runs",), lambda s: s["distill.from"], "a teacher's frames are of the clips as recorded"),
 ]
 

@@ -14,17 +14,15 @@ from torch.nn.utils.rnn import pad_sequence
 
 from asr.audio.samples import Samples, frame_power
 from asr.core.devices import upload
-from asr.core.labels import pad_labels
-from asr.core.records import SAMPLE_RATE
 from asr.data.loading import Batch
 from asr.losses.ctc import label_spans
 from asr.models import Transducer
+from asr.models.frontend import HOP
 from asr.text.tokenizer import Tokenizer
 
 FIRST_SPLICE = 0.3  # share of the run; before it the CTC layer cannot place words
 LONGEST_RUN = 6
-FEATURE_FRAME = SAMPLE_RATE // 100  # samples
-EDGE = 40 * FEATURE_FRAME  # samples around the first and last label, within which the speech starts and ends
+EDGE = 40 * HOP  # samples around the first and last label, within which the speech starts and ends
 
 
 class SpokenWord(NamedTuple):
@@ -40,18 +38,16 @@ def splice_runs(batch: Batch, network: Transducer, tokenizer: Tokenizer, share: 
     if not rows:
         return batch
     clips = batch.clips()
-    labels = [row[:length] for row, length in zip(batch.labels.tolist(), batch.label_lengths.tolist(), strict=True)]
+    labels = batch.label_rows()
     for row, spans in zip(rows, _label_times(batch, rows, network), strict=True):
         parts = _cut_into_words(clips[row], labels[row], spans, tokenizer)
         parts = _with_a_run(parts, batch.audio.shape[1], rng)
         clips[row] = np.concatenate([part.samples for part in parts])
         labels[row] = [label for part in parts for label in part.labels]
     return replace(
-        batch,
+        batch.with_labels(labels),
         audio=upload(pad_sequence(list(map(torch.from_numpy, clips)), batch_first=True), batch.audio.device),
         samples=torch.tensor(list(map(len, clips))),
-        labels=pad_labels(labels),
-        label_lengths=torch.tensor(list(map(len, labels))),
     )
 
 
@@ -67,7 +63,7 @@ def _label_times(batch: Batch, rows: list[int], network: Transducer) -> NDArray[
         module.training = training
     log_probs = encoded.packing.pad(network.ctc(encoded.rows).log_softmax(1, dtype=torch.float32))
     frames = label_spans(log_probs, batch.labels[rows], encoded.lengths, batch.label_lengths[rows])
-    return (frames.nan_to_num() * network.encoder.subsampling * FEATURE_FRAME).long().numpy(force=True)
+    return (frames.nan_to_num() * network.encoder.subsampling * HOP).long().numpy(force=True)
 
 
 def _cut_into_words(clip: Samples, labels: list[int], spans: NDArray, tokenizer: Tokenizer) -> list[SpokenWord]:
@@ -78,7 +74,7 @@ def _cut_into_words(clip: Samples, labels: list[int], spans: NDArray, tokenizer:
     timing = [[place for place in word if tokenizer.is_spoken[labels[place]]] or word for word in words]
     starts = [spans[places[0], 0] for places in timing]
     ends = [spans[places[-1], 1] for places in timing]
-    power = frame_power(clip, FEATURE_FRAME)
+    power = frame_power(clip, HOP)
     gaps = zip([starts[0] - EDGE, *ends], [*starts, ends[-1] + EDGE], strict=True)
     cuts = sorted(_quietest(power, first, last) for first, last in gaps)
     spellings = [[], *(labels[word.start : word.stop] for word in words), []]
@@ -87,9 +83,9 @@ def _cut_into_words(clip: Samples, labels: list[int], spans: NDArray, tokenizer:
 
 def _quietest(power: NDArray, first: int, last: int) -> int:
     """The middle of the feature frame with least `power` between those samples."""
-    start = min(max(first // FEATURE_FRAME, 0), len(power) - 1)
-    stop = max(last // FEATURE_FRAME, start) + 1
-    return (start + int(power[start:stop].argmin())) * FEATURE_FRAME + FEATURE_FRAME // 2
+    start = min(max(first // HOP, 0), len(power) - 1)
+    stop = max(last // HOP, start) + 1
+    return (start + int(power[start:stop].argmin())) * HOP + HOP // 2
 
 
 def _with_a_run(parts: list[SpokenWord], width: int, rng: np.random.Generator) -> list[SpokenWord]:

@@ -12,6 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 from asr.core.errors import InputError
 from asr.models import Conformer, Transducer
 from asr.settings.compose import flatten
+from asr.settings.effects import AUGMENTATION
 from asr.training.run_folder import FRAMES
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,6 @@ BY_HAND = (
     *("finetune.new_tokenizer", "finetune.reset", "finetune.freeze", "distill."),
 )
 OWN = ("finetune.lora_rank", "finetune.blocks", "finetune.hold", "finetune.keep_style", "finetune.general")
-AUGMENTATION = ("data.spec_augment.", "data.gain_db", "data.noise.", "data.silence_seconds", "data.word_runs")
 LENGTH = {"trainer.max_epochs": None, "trainer.max_steps": -1}  # with the values that mean no limit
 CHOSEN = (
     *LENGTH,

@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +61,7 @@ class Teacher:
         """`batch`, with the source's own case and punctuation in the transcripts that have none."""
         if not self.has_style:
             return batch
-        labels = [row[:length] for row, length in zip(batch.labels.tolist(), batch.label_lengths.tolist(), strict=True)]
+        labels = batch.label_rows()
         texts = [self._text(row) for row in labels]
         keys = list(zip(batch.ids, batch.samples.tolist(), texts, strict=True))
         styled = self._styled if self.clips_recur else {}
@@ -73,7 +72,7 @@ class Teacher:
                 (spelt,) = self.tokenizer.encode([text])
                 styled[keys[row]] = labels[row] if self.tokenizer.unknown in spelt else spelt
         labels = [styled.get(key, own) for key, own in zip(keys, labels, strict=True)]
-        return replace(batch, labels=pad_labels(labels), label_lengths=torch.tensor([len(row) for row in labels]))
+        return batch.with_labels(labels)
 
     def _text(self, labels: list[int]) -> str:
         """Unlike a recogniser's text, it keeps symbols such as <noise>."""
