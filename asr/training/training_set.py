@@ -68,7 +68,7 @@ class TrainingSet:
         self.limit = settings.trainer.limit_train_batches
         # A cache of encoder frames knows a clip by its samples.
         self.augment = WaveformAugment() if settings.finetune.cache else _waveform_augment(settings.data)
-        self.splicing = _splicing(settings)
+        self.splicing = None if settings.finetune.cache else _splicing(settings.data)
         self.word_cuts: WordCuts | None = None  # splicing begins once the model has found them
         self.known_frames: FrameLookup | None = None  # a teacher's, once it is on its device
         self._plans: dict[int, EpochPlan] = {}  # only the newest
@@ -189,11 +189,8 @@ def _in_fitting_case(utterances: Selection, tokenizer: Tokenizer) -> Selection:
     return Selection(splits)
 
 
-def _splicing(settings: schema.Train) -> Splicing | None:
-    data = settings.data
-    is_wanted = data.word_shuffle or data.word_runs
-    is_possible = settings.model.ctc_head and not settings.finetune.cache
-    return Splicing(data.word_shuffle, data.word_runs) if is_wanted and is_possible else None
+def _splicing(data: schema.Data) -> Splicing | None:
+    return Splicing(data.word_shuffle, data.word_runs) if data.word_shuffle or data.word_runs else None
 
 
 def _waveform_augment(data: schema.Data) -> WaveformAugment:

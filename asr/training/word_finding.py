@@ -5,15 +5,13 @@ The model's own CTC layer says so, a few times in a run. No word times or other 
 
 import hashlib
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
 
 from asr.audio.samples import Samples, frame_power
 from asr.core.devices import upload
@@ -25,6 +23,7 @@ from asr.losses.ctc import label_spans
 from asr.models import Transducer
 from asr.models.frontend import HOP
 from asr.text.tokenizer import Tokenizer
+from asr.training.dropout import without_dropout
 from asr.training.training_set import TrainingSet
 
 log = logging.getLogger(__name__)
@@ -39,7 +38,7 @@ class WordFinder:
     def __init__(self, network: Transducer, data: TrainingSet, stored: dict[str, Any] | None) -> None:
         self.network = network
         self.data = data
-        self.is_used = data.splicing is not None and not network.is_causal  # which writes words after their sound
+        self.is_used = data.splicing is not None and _can_place_words(network)
         self.found_at = 0.0  # the share of the run that was done
         if stored and self.is_used and stored["utterances"] == self._utterances_digest:
             self.found_at = stored["found_at"]
@@ -58,7 +57,7 @@ class WordFinder:
         log.info("finding the words in the training audio, to splice them")
         self.data.word_cuts = None  # so that the loader gives the clips unspliced
         own: dict[int, Cuts] = {}
-        with torch.no_grad(), _evaluating(self.network.encoder):
+        with torch.no_grad(), without_dropout(self.network.encoder):
             for batch, order in zip(batches, orders, strict=True):
                 found = _cuts_of_batch(self.network, self.data.tokenizer, batch)
                 for row, speed, cuts in zip(order.rows, order.speeds, found, strict=True):
@@ -79,13 +78,8 @@ class WordFinder:
         }
 
 
-@contextmanager
-def _evaluating(encoder: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in encoder.modules()}  # frozen parts have their own
-    encoder.eval()
-    yield
-    for module, training in modes.items():
-        module.training = training
+def _can_place_words(network: Transducer) -> bool:
+    return network.ctc is not None and not network.is_causal  # which writes words after their sound
 
 
 def _cuts_of_batch(network: Transducer, tokenizer: Tokenizer, batch: Batch) -> list[Cuts]:

@@ -54,9 +54,16 @@ class Hub(http.server.BaseHTTPRequestHandler):
         pass
 
 
-def connect_only_to(server, connect, address, *arguments, **options):
-    assert tuple(address) == server.server_address
-    return connect(address, *arguments, **options)
+def connect_only_to(server):
+    """In place of `socket.connect`, by which every HTTP client must pass."""
+    connect = socket.socket.connect
+
+    def checked(client, address):
+        assert address == server.server_address
+        server.connections += 1
+        return connect(client, address)
+
+    return checked
 
 
 @pytest.fixture
@@ -78,7 +85,8 @@ def hub(tmp_path, run, monkeypatch):
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", address)
         template = address + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(socket, "create_connection", partial(connect_only_to, server, socket.create_connection))
+        server.connections = 0
+        monkeypatch.setattr(socket.socket, "connect", connect_only_to(server))
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 10)  # whatever the environment asks for
@@ -93,6 +101,7 @@ def hub(tmp_path, run, monkeypatch):
 def test_an_id_is_fetched_once_and_opened(hub, name):
     assert asr.load(name).transcribe(speak("DO FA"))[0].text == "DO FA"
     assert any("-of-00002" in path for path in hub.asked) == ("@" in name)
+    assert hub.connections, "the client has found a way round the check on addresses"
     hub.asked.clear()
     asr.load(name)
     assert hub.asked == []

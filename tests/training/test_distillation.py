@@ -43,6 +43,16 @@ def test_each_teacher_frame_meets_the_student_at_the_same_moment_of_the_recordin
     assert term.loss.tolist() == pytest.approx([0, 9, 0, 9], abs=1e-4)
 
 
+def test_a_student_with_longer_frames_than_its_teacher_is_read_between_them():
+    hop, student_hop = 640, 1280
+    student = torch.tensor([1.0, 3, 5, 7]).reshape(1, 4, 1)  # the time of each centre, in the teacher's frames
+    targets = torch.tensor([1, 1.5, 2.5, 3.5, 4.5, 5.5, 6.5, 7]).reshape(1, 8, 1)  # the ends lie outside its centres
+    places = places_in_the_batch(Original(1.0, None, None), 8, hop)[None]
+    head = TeacherHead(nn.Identity(), targets + 1, places / student_hop - 0.5, weight=1.0)
+    term = head.terms(Encoded.from_padded(student, torch.tensor([4])), Transcripts(None, None, views=1), done=0.0)
+    assert term["distillation"].loss.tolist() == pytest.approx([8])
+
+
 def test_a_streaming_student_with_other_units_learns_and_the_teacher_hears_each_clip_once(tmp_path, data, asr_command):
     settings = *STREAMS, "tokenizer.kind=char", "trainer.max_epochs=3", "trainer.log_every_n_steps=5", "data.dev=[]"
     with patch.object(ClipEncoder, "_encode", autospec=True, side_effect=ClipEncoder._encode) as encode:

@@ -1,8 +1,7 @@
 """The network that an adaptation trains, and its loss."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,12 +17,13 @@ from asr.core.devices import has_int8, upload
 from asr.data.loading import Batch
 from asr.inference import Recognizer
 from asr.inference.options import Options
-from asr.models import Encoded, Transducer
+from asr.models import Encoded
 from asr.settings.compose import plain
 from asr.settings.schema import Train
 from asr.store import StoredModel
 from asr.training.adapting.stages import LowerBlocks
 from asr.training.adapting.teacher import Teacher
+from asr.training.dropout import without_dropout
 from asr.training.finetune import frozen_precision
 from asr.training.training_set import TrainingSet
 from asr.training.vocabulary import new_rows, with_vocabulary
@@ -112,7 +112,7 @@ class Adaptation:
     def drift(self, batch: Batch) -> Tensor:
         """How far the network has moved from its source on some general speech, in nats per label."""
         clips, heard = self.teacher.lesson(batch)
-        with _without_dropout(self.network):
+        with without_dropout(self.network):
             return self.teacher.divergence(self.network, self.encode(clips), heard)
 
     def encode(self, clips: Sequence[Samples]) -> Encoded:
@@ -129,16 +129,3 @@ def _only_rows(rows: slice, grad: Tensor) -> Tensor:
     kept = torch.zeros_like(grad)
     kept[rows] = grad[rows]
     return kept
-
-
-@contextmanager
-def _without_dropout(network: Transducer) -> Iterator[None]:
-    """Evaluation mode, but for LSTMs, which have no gradient in that mode on a GPU."""
-    layers = [layer for layer in network.modules() if layer.training and not isinstance(layer, nn.LSTM)]
-    for layer in layers:
-        layer.training = False
-    try:
-        yield
-    finally:
-        for layer in layers:
-            layer.training = True
