@@ -20,7 +20,7 @@ from torch import Tensor
 from asr.core.kernels import has_threads, kernel
 
 # A tile's sums stay in the processor's registers.
-TILE_ROWS = 4
+TILE_ROWS = 3
 TILE_COLUMNS = 16
 STEP = 8  # inputs in one turn of its loop: two groups of four bytes
 
@@ -51,10 +51,10 @@ class Avx2Matmul:
         groups = weight.view(torch.int32).unflatten(0, (-1, TILE_COLUMNS))  # [panels, columns, inputs / 4]
         self.panels = groups.mT.numpy().copy()
 
-    def __call__(self, rows: Tensor) -> Tensor:
-        sums = torch.empty(len(rows), len(self.panels) * TILE_COLUMNS)
-        _multiply(rows.view(torch.int32), self.panels, sums)
-        return sums[:, : self.outputs]
+    def __call__(self, rows: NDArray[np.uint8]) -> NDArray[np.float32]:
+        sums = torch.empty(len(rows), len(self.panels) * TILE_COLUMNS).numpy()  # PyTorch aligns it, as NumPy would not
+        _multiply(rows.view(np.int32), self.panels, sums)
+        return np.ascontiguousarray(sums[:, : self.outputs])
 
 
 @kernel
@@ -82,7 +82,14 @@ def _tile(typing: Any, rows: Any, panels: Any, sums: Any, row: Any, panel: Any) 
         own_rows = [builder.select(builder.icmp_signed("<", row, count), row, last_row) for row in wanted]
         totals = [[code.zeros() for _ in range(0, TILE_COLUMNS, LANES)] for _ in own_rows]
 
-        with cgutils.for_range_slice(builder, number(0), groups, number(STEP // 4)) as (first_group, _):
+        # Each turn of each tile asks for an equal part of the next panel, which so arrives while this one is in use.
+        tiles = builder.udiv(builder.add(last_row, number(TILE_ROWS)), number(TILE_ROWS))
+        earlier_turns = builder.udiv(builder.mul(first_row, groups), number(TILE_ROWS * STEP // 4))
+        bytes_a_turn = builder.udiv(builder.add(tiles, number(TILE_COLUMNS * STEP - 1)), tiles)
+        next_panel = code.place(panels, builder.add(panel, number(1)), number(0), number(0))
+
+        with cgutils.for_range_slice(builder, number(0), groups, number(STEP // 4)) as (first_group, turn):
+            code.prefetch(next_panel, builder.mul(builder.add(earlier_turns, turn), bytes_a_turn))
             both = first_group, builder.add(first_group, number(1))
             weights = [
                 [code.load(code.place(panels, panel, group, number(column))) for group in both]
@@ -121,6 +128,13 @@ class _Vectors:
     def load(self, place: ir.Value) -> ir.Value:
         return self.builder.load(self.builder.bitcast(place, BYTES.as_pointer()), align=4)
 
+    def prefetch(self, place: ir.Value, offset: ir.Value) -> None:
+        """Start to read what lies `offset` bytes past `place`. It need not exist."""
+        word = ir.IntType(32)
+        address = self.builder.gep(self.builder.bitcast(place, ir.IntType(8).as_pointer()), [offset])
+        for_reading, into_second_cache, as_data = word(0), word(2), word(1)
+        self._call("prefetch.p0", ir.VoidType(), address, for_reading, into_second_cache, as_data)
+
     def broadcast(self, place: ir.Value) -> ir.Value:
         first = self.builder.insert_element(INTS(None), self.builder.load(place), ir.IntType(32)(0))
         return self.builder.bitcast(self.builder.shuffle_vector(first, first, INTS(None)), BYTES)
@@ -132,10 +146,10 @@ class _Vectors:
 
     def dot(self, inputs: list[ir.Value], weights: list[ir.Value]) -> ir.Value:
         """For each lane, the sum of eight unsigned `inputs` times eight signed `weights`."""
-        pairs = [self._call("pmadd.ub.sw", SHORTS, *both) for both in zip(inputs, weights, strict=True)]
-        return self._call("pmadd.wd", INTS, self.builder.add(*pairs), SHORTS([1] * SHORTS.count))
+        pairs = [self._call("x86.avx2.pmadd.ub.sw", SHORTS, *both) for both in zip(inputs, weights, strict=True)]
+        return self._call("x86.avx2.pmadd.wd", INTS, self.builder.add(*pairs), SHORTS([1] * SHORTS.count))
 
     def _call(self, name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
         kind = ir.FunctionType(result, [operand.type for operand in operands])
-        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.x86.avx2.{name}")
+        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}")
         return self.builder.call(function, operands)

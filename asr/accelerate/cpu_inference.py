@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from asr.accelerate.cpu_subsampling import CpuSubsampling
+from asr.accelerate.numba_depthwise import FixedConvolution
 from asr.accelerate.numba_silu import FastSiLU
 from asr.accelerate.swap import Converted
 from asr.core import matmul
@@ -22,7 +23,7 @@ Matmul = Callable[[Tensor], Tensor]
 
 
 def layers() -> list[type]:
-    faster: list[type] = [CpuSubsampling, FastSiLU, FixedRelativeAttention]
+    faster: list[type] = [CpuSubsampling, FastSiLU, FixedConvolution, FixedRelativeAttention]
     if matmul.HAS_ONEDNN and hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
         faster += [FixedLinear, FixedLSTM]
     return faster
@@ -109,6 +110,8 @@ class FixedRelativeAttention(Converted, RelativeAttention):
     def score_distances(self, query: Tensor, waves: Tensor) -> Tensor:
         """One product for each head. A batched one would copy the distances for each clip."""
         batch, heads, frames, _ = query.shape
+        if batch == 1 and not matmul.onednn_is_faster(query[:, 0]):
+            return super().score_distances(query, waves)
         distances = self.embed_distances(waves)
         by_head = [matmul.fast_linear(query[:, head].flatten(0, 1), distances[head]) for head in range(heads)]
         return torch.stack([scores.view(batch, frames, -1) for scores in by_head], 1)

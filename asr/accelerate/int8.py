@@ -22,7 +22,7 @@ from asr.core.kernels import Array, exact, extremes, has_threads, kernel
 from asr.core.pages import MappedFiles, release_freed
 from asr.models import Conformer, NemoConformer, Transducer
 
-IntegerMatmul = Callable[[Tensor], Tensor]  # uint8 rows [N, inputs] times its int8 weight, as float32 [N, outputs]
+IntegerMatmul = Callable[[Array], Array]  # uint8 rows [N, inputs] times its int8 weight, as float32 [N, outputs]
 
 LEVELS = np.float32(255)  # of an input
 # Without VNNI, four products are summed in 16 bits. So their weights of one sign may add up to 128, after rounding.
@@ -70,14 +70,15 @@ class Int8Matmul:
         self.multiply: IntegerMatmul = (Avx2Matmul if avx2_matmul.is_fastest() else OneDnnMatmul)(integers)
 
     def __call__(self, x: Tensor) -> Tensor:
-        rows = x.reshape(-1, x.shape[-1]).contiguous()
-        integers = torch.empty(len(rows), self.width, dtype=torch.uint8)
+        """In NumPy, whose calls cost a fraction of PyTorch's."""
+        rows = np.ascontiguousarray(x.numpy(force=True).reshape(-1, x.shape[-1]))
+        integers = np.empty((len(rows), self.width), np.uint8)
         steps = np.empty(len(rows), np.float32)
         offsets = np.empty(len(rows), np.float32)
         _quantise_rows(rows, integers, steps, offsets)
-        sums = self.multiply(integers).contiguous()
+        sums = self.multiply(integers)
         _rescale(sums, steps, offsets, self.scales, self.weight_sums, self.bias)
-        return sums.view(*x.shape[:-1], len(self.scales))
+        return torch.from_numpy(sums.reshape(*x.shape[:-1], len(self.scales)))
 
 
 class Int8Linear(FixedLinear):
@@ -99,10 +100,12 @@ class OneDnnMatmul:
         self.scale = torch.ones(1)
         self.zero_point = torch.zeros(1, dtype=torch.int64)
 
-    def __call__(self, rows: Tensor) -> Tensor:
-        return torch.ops.onednn.qlinear_pointwise.default(
-            rows, 1.0, 0, self.weight, self.scale, self.zero_point, None, 1.0, 0, torch.float32, "none", [], ""
+    def __call__(self, rows: Array) -> Array:
+        inputs = torch.from_numpy(rows)
+        sums = torch.ops.onednn.qlinear_pointwise.default(
+            inputs, 1.0, 0, self.weight, self.scale, self.zero_point, None, 1.0, 0, torch.float32, "none", [], ""
         )
+        return sums.contiguous().numpy()
 
 
 def quantise_weight(weight: Tensor) -> tuple[Tensor, Array, Array]:

@@ -1,6 +1,7 @@
 """What the CPU's Numba kernels share: PyTorch's threads, bfloat16, and an exponential that is vectorised."""
 
 import os
+import threading
 from collections.abc import Callable
 from functools import cache, wraps
 from types import FunctionType
@@ -30,6 +31,8 @@ exact: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"
 summing: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 # For those that allocate nothing. Counting references to each array at each call would take longer than their work.
 helper: Any = numba.njit(cache=True, _nrt=False)  # type: ignore[call-overload]
+
+_caller = threading.local()
 
 
 def has_threads() -> bool:
@@ -66,12 +69,19 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         arrays = [_as_array(item) if isinstance(item, Tensor) else item for item in arguments]
         threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
         if threads > 1 and has_threads():
-            numba.set_num_threads(threads)
+            _use_threads(threads)
             parallel(*arrays)
         else:
             serial(*arrays)
 
     return launch
+
+
+def _use_threads(threads: int) -> None:
+    """Numba keeps a count for each calling thread, and takes a lock between processes to set it."""
+    if getattr(_caller, "threads", None) != threads:
+        numba.set_num_threads(threads)
+        _caller.threads = threads
 
 
 def _as_array(tensor: Tensor) -> Array:

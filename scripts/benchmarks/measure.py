@@ -65,10 +65,11 @@ class Bench:
             return torch.cuda.mem_get_info(self.device)[0]
         return _kilobytes("/proc/meminfo", "MemAvailable")
 
-    def compare(self, case: str, batch: int, peer: str, ours: Work, theirs: Work | None) -> Row:
+    def compare(self, case: str, batch: int, peer: str, ours: Work, theirs: Work | None, rest: float = 0) -> Row:
         """The median of alternating rounds, after one to warm up and one to measure memory. A slow peer runs once.
 
         Where both sides return a list, one result per utterance, the row counts those that are equal.
+        `rest` is the seconds before each timed call, for a peer whose own threads go on spinning after its work.
         """
         sides = {"ours": ours} | ({"peer": theirs} if theirs else {})
         row = self.row(case, batch, peer)
@@ -86,6 +87,7 @@ class Bench:
         for _ in range(1 if self.toy else MOST_ROUNDS):
             for name, work in sides.items():
                 if sum(times[name]) < SECONDS_PER_SIDE:
+                    time.sleep(rest)
                     times[name].append(self.seconds(work))
         return row | {f"{name}_s": statistics.median(values) for name, values in times.items()}
 

@@ -24,6 +24,7 @@ from benchmarks.measure import Bench, Row, peak_bytes
 from benchmarks.subjects import KEPT, PARAKEET, command, speech
 
 PEER_BATCH = 8
+REST_SECONDS = 0.5
 COLD_PEER = """
 import sys, soundfile, transformers
 name, audio = sys.argv[1], soundfile.read(sys.argv[2], dtype="float32")[0]
@@ -36,21 +37,22 @@ Transcribe = Callable[[Sequence[Samples]], list[str]]
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    if not all(map(importlib.util.find_spec, ("nemo", "sherpa_onnx", "openvino"))):
-        raise SystemExit("the transcribe suite needs NeMo, sherpa-onnx and OpenVINO: run `make peers`")
     paths, clips = speech(bench.audio)
     short = len(clips) // 4
-    for precision, peer, make_peer in SIDES:
+    for precision, peer, package, make_peer in SIDES:
         case = f"transcribe, Parakeet, {precision}, {peer}"
         sets = [part for part in (clips, clips[short : short + 1]) if bench.wants(case, len(part))]
         if not sets or (precision == "bfloat16" and not has_bfloat16(bench.device)):
             continue
+        if not importlib.util.find_spec(package):
+            raise SystemExit(f"{peer} is not installed: run `make peers`, or choose other cases with --only")
         theirs = torch.autocast(bench.device.type, torch.bfloat16, precision == "bfloat16")(make_peer(bench.device))
         recognizer = asr.load(PARAKEET, [f"precision={precision}"], str(bench.device))
         theirs(clips[short : short + 2])
         for part in sets:
             works = partial(_ours, recognizer, part), partial(_in_batches, theirs, part)
-            yield bench.compare(case, len(part), peer, *works) | {"audio_seconds": sum(map(len, part)) / SAMPLE_RATE}
+            row = bench.compare(case, len(part), peer, *works, rest=REST_SECONDS)
+            yield row | {"audio_seconds": sum(map(len, part)) / SAMPLE_RATE}
         del recognizer, theirs
 
     for precision in ("auto", "int8"):
@@ -136,12 +138,12 @@ def _export(name: str, *options: str) -> Path:
     return KEPT / name
 
 
-SIDES = [  # our precision, and the peer
-    ("float32", "NeMo", _nemo),
-    ("float32", "transformers", _transformers),
-    ("bfloat16", "NeMo", _nemo),
-    ("int8", "sherpa-onnx", _sherpa),
-    ("int8", "OpenVINO", _openvino),
+SIDES = [  # our precision, the peer and its package
+    ("float32", "NeMo", "nemo", _nemo),
+    ("float32", "transformers", "transformers", _transformers),
+    ("bfloat16", "NeMo", "nemo", _nemo),
+    ("int8", "sherpa-onnx", "sherpa_onnx", _sherpa),
+    ("int8", "OpenVINO", "openvino", _openvino),
 ]
 
 

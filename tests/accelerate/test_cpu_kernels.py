@@ -6,10 +6,15 @@ import numpy as np
 import pytest
 import torch
 
+from asr.accelerate.numba_depthwise import FixedConvolution
 from asr.accelerate.numba_silu import FastSiLU
 from asr.accelerate.numba_stem import stem
+from asr.accelerate.swap import swap_classes
 from asr.core import kernels
 from asr.losses import numba_rows, rows
+from asr.models.attention import Context
+from asr.models.conformer import Convolution
+from asr.models.packing import Packing
 from asr.models.subsampling import Subsampling
 
 DTYPES = pytest.mark.parametrize("dtype", kernels.FLOATS)
@@ -87,3 +92,17 @@ def test_the_joints_hidden_layer_and_its_gradients(dtype):
     numba_rows.add_rectified_gradient(grad, hidden, frame, position, *sums)
     assert torch.equal(hidden, expected)
     torch.testing.assert_close([x.to(dtype) for x in sums], torch.autograd.grad(expected, [encoder, predictor], grad))
+
+
+@pytest.mark.parametrize("mode", ["centred", "causal", "stream"])
+@pytest.mark.parametrize("lengths", [[1], [3, 21, 8]])
+def test_the_depthwise_convolution(mode, lengths):
+    layer = Convolution(dim=19, kernel=9, norm="layer", causal=mode != "centred").requires_grad_(False)
+    packing = Packing(torch.tensor(lengths), max(lengths), torch.device("cpu"), dense=mode == "stream")
+    given = packing.pack(torch.randn(len(lengths), max(lengths), 19)), Context(packing, (), None)
+    earlier = torch.randn(len(lengths), 8, 19)
+    past = (lambda new: torch.cat([earlier, new], 1)) if mode == "stream" else None
+    expected = layer.convolve_rows(*given, past)
+    swap_classes([layer], [FixedConvolution])
+    layer.depthwise = None  # so that it cannot fall back
+    torch.testing.assert_close(layer.convolve_rows(*given, past), expected)

@@ -33,7 +33,7 @@ def test_the_integer_sums_are_exact_at_the_largest_values(make, rows, inputs, ou
     integers, *_ = int8.quantise_weight(weight)
     x = torch.randint(256, (rows, integers.shape[1]), dtype=torch.uint8)
     x[0] = 255
-    assert torch.equal(make(integers)(x).double(), x.double() @ integers.double().T)
+    assert np.array_equal(make(integers)(x.numpy()), x.double() @ integers.double().T)
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
