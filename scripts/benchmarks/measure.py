@@ -65,7 +65,7 @@ class Bench:
             return torch.cuda.mem_get_info(self.device)[0]
         return _kilobytes("/proc/meminfo", "MemAvailable")
 
-    def compare(self, case: str, batch: int, peer: str, ours: Work, theirs: Work | None, rest: float = 0) -> Row:
+    def compare(self, case: str, batch: int, peer: str, ours: Work, theirs: Work | None, *, rest: float = 0) -> Row:
         """The median of alternating rounds, after one to warm up and one to measure memory. A slow peer runs once.
 
         Where both sides return a list, one result per utterance, the row counts those that are equal.
