@@ -11,7 +11,6 @@ from asr.accelerate.numba_stem import weight_table
 from asr.accelerate.swap import Converted
 from asr.core.devices import compute_dtype
 from asr.core.kernels import Array, can_take, exact, kernel
-from asr.models.attention import Context, Past
 from asr.models.conformer import Convolution
 
 
@@ -19,16 +18,14 @@ class FixedConvolution(Converted, Convolution):
     def prepare(self) -> None:
         self.table = weight_table(self.depthwise).float().numpy(force=True)
 
-    def convolve_rows(self, rows: Tensor, context: Context, past: Past) -> Tensor:
-        if compute_dtype(rows) != torch.float32 or rows.requires_grad or not can_take(rows):
-            return super().convolve_rows(rows, context, past)
-        padded = context.packing.pad(rows)
-        mixed = padded.new_empty(padded.shape)
-        if past:
-            _convolve(past(padded).contiguous(), self.table, 0, mixed)
-        else:
-            _convolve(padded.contiguous(), self.table, self.lead, mixed)
-        return context.packing.pack(mixed)
+    def convolve(self, padded: Tensor) -> Tensor:
+        if compute_dtype(padded) != torch.float32 or padded.requires_grad or not can_take(padded):
+            return super().convolve(padded)
+        batch, frames, dim = padded.shape
+        given_lead = self.lead if self.causal else 0
+        mixed = padded.new_empty(batch, frames - given_lead, dim)
+        _convolve(padded.contiguous(), self.table, self.lead - given_lead, mixed)
+        return mixed
 
 
 @kernel

@@ -228,5 +228,9 @@ class Convolution(nn.Module):
             padded = past(padded)
         elif self.causal:
             padded = F.pad(padded, (0, 0, self.lead, 0))
+        return context.packing.pack(self.convolve(padded))
+
+    def convolve(self, padded: Tensor) -> Tensor:
+        """[B, T, dim], from the same or, if it is causal, from `lead` more frames."""
         mixed = self.depthwise(padded[:, :, None].permute(0, 3, 1, 2))  # [B, dim, T, 1]
-        return context.packing.pack(mixed.permute(0, 2, 3, 1).flatten(2))
+        return mixed.permute(0, 2, 3, 1).flatten(2)
